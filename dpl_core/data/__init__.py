@@ -1,0 +1,1 @@
+"""Finding, decoding, checking and sampling users' files. No torch."""

@@ -1,0 +1,138 @@
+"""The check that every job runs first: all its data sets, and how they fit together."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from dpl_core.data.images import white_level_problem
+from dpl_core.data.layouts import locate
+from dpl_core.data.listing import Roots, require_present
+from dpl_core.data.sets import HeldOutLabels, Images, SourceLabels
+from dpl_core.data.survey import Survey, survey
+from dpl_core.errors import InputError
+from dpl_core.plan.spec import Job, LabelledData
+
+CheckProgress = Callable[[str, int, int], None]  # Role, files done, files in all.
+
+
+@dataclass(frozen=True)
+class JobData:
+    source: SourceLabels
+    target: Images
+    audit: HeldOutLabels | None
+    validation: HeldOutLabels | None
+    test: HeldOutLabels | None
+    findings: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Check:
+    job: Job
+    surveys: dict[str, Survey]
+    problems: list[str]
+
+    def findings(self) -> dict[str, Any]:
+        """The JSON of `dpl check`."""
+        notes = [f"{role}: {note}" for role, found in self.surveys.items() for note in found.notes]
+        document = {"ok": not self.problems, "problems": self.problems, "notes": [*notes, *self._notes()]}
+        for role, found in self.surveys.items():
+            details: dict[str, Any] = {"images": len(found.image_files), "skipped": found.skipped}
+            if found.pixels is not None:
+                details["pixels"] = dict(zip(self.job.classes, found.pixels, strict=True))
+            if role == "test":
+                details["also_in_training"] = _shared(self.surveys, "test", "source", "target")
+            document[role] = details
+        return document
+
+    def data(self) -> JobData:
+        if self.problems:
+            raise InputError(*self.problems)
+        size, target = self.job.size, self.surveys["target"]
+        held_out = {
+            role: found.labels(HeldOutLabels, size, target.white_level)
+            if (found := self.surveys.get(role))
+            else None
+            for role in ("audit", "validation", "test")
+        }
+        source = self.surveys["source"].labels(SourceLabels, size)
+        return JobData(source, target.images(size), findings=self.findings(), **held_out)
+
+    def _notes(self) -> Iterator[str]:
+        source = self.surveys.get("source", Survey())
+        if source.binary:
+            yield f"source: the masks hold only 0 and 255, so 255 is '{self.job.classes[1]}' everywhere"
+        if source.pixels and not source.problems and not all(source.pixels):
+            lacking = [name for name, count in zip(self.job.classes, source.pixels, strict=True) if not count]
+            yield f"source: no pixel is {', '.join(map(repr, lacking))}, so the model cannot learn that"
+        for role, found in self.surveys.items():
+            if found.skipped and role != "audit":
+                yield f"{role}: {len(found.skipped):,} invalid files are left out"
+            if found.white_level and role in ("source", "target"):
+                yield f"{role}: 16-bit images are read with white at {found.white_level}"
+        for role in ("source", "target"):
+            if shared := _shared(self.surveys, "test", role):
+                yield (
+                    f"test: {len(shared):,} of its images are also {role} images (such as {shared[0]}), "
+                    "so the scores may be higher than on new images"
+                )
+
+
+def check_job(job: Job, roots: Roots = None, progress: CheckProgress = lambda *_: None) -> Check:
+    if problems := path_problems(job, roots):
+        return Check(job, {}, problems)
+    surveys: dict[str, Survey] = {}
+    for role, data in job.data().items():
+        classes = None if role == "target" else job.classes
+        binary = surveys["source"].binary if surveys else None
+        surveys[role] = survey(data, classes, binary=binary, roots=roots, progress=partial(progress, role))
+    if job.target.audit_labels and not surveys["target"].problems:
+        binary, report = surveys["source"].binary, partial(progress, "audit")
+        surveys["audit"] = survey(_audit_data(job), job.classes, binary=binary, roots=roots, progress=report)
+    problems = [f"{role}: {problem}" for role, found in surveys.items() for problem in found.problems]
+    return Check(job, surveys, problems or list(_misfits(job, surveys)))
+
+
+def path_problems(job: Job, roots: Roots) -> list[str]:
+    """The part of the check that is quick enough to run at submission."""
+    problems = []
+    for key, path in job.paths().items():
+        try:
+            require_present(path, roots)
+        except InputError as error:
+            problems.append(f"{key}: {error}")
+    if not problems and job.segmenter.weights and not job.segmenter.weights.is_file():
+        problems.append(f"segmenter.weights: {job.segmenter.weights} is not a file; name the weights file")
+    return problems
+
+
+def _audit_data(job: Job) -> LabelledData:
+    """Audit labels may cover only some target images."""
+    keys = job.target.model_dump(include={"mapping", "table", "unmapped", "channel"}, exclude_none=True)
+    return LabelledData(
+        images=locate(job.target).images, labels=job.target.audit_labels, skip_invalid=True, **keys
+    )
+
+
+def _misfits(job: Job, surveys: dict[str, Survey]) -> Iterator[str]:
+    if sum(map(bool, surveys["source"].pixels or [])) < 2:
+        yield "source: the masks show only one class, which is too few. Check 'mapping' or 'table'."
+    if shared := _shared(surveys, "test", "validation"):
+        yield (
+            f"validation: {len(shared):,} images are also test images (such as {shared[0]}), which would let "
+            "test labels choose the model. Remove them from one of the two."
+        )
+    scored = {name.casefold() for name in job.score_classes or job.classes}
+    for role in ("validation", "test"):
+        if found := surveys.get(role):
+            counts = zip(job.classes, found.pixels or [], strict=True)
+            if not any(count for name, count in counts if name.casefold() in scored):
+                yield f"{role}: none of 'score_classes' occurs in the masks; list a class that does"
+            if problem := white_level_problem(found.brightest, surveys["target"].white_level):
+                yield f"{role}: {problem}"
+
+
+def _shared(surveys: dict[str, Survey], role: str, *others: str) -> list[str]:
+    """Names of the images of `role` whose content is also in one of `others`."""
+    digests = {file.digest for other in others for file in surveys.get(other, Survey()).image_files}
+    return [file.name for file in surveys.get(role, Survey()).image_files if file.digest in digests]

@@ -1,0 +1,93 @@
+"""Images as RGB arrays, and the size at which the networks see them."""
+
+import math
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from dpl_core.data.decoding import opened, samples, stored_maximum, upright
+from dpl_core.data.problems import Fault, FileError
+
+MIN_SIDE = 32
+WHITE_LEVELS = (255, 1023, 4095, 16383, 65535)
+
+
+def read_image(path: Path) -> np.ndarray:
+    """[H, W, 3], uint8 or uint16."""
+    with opened(path) as file:
+        if file.mode.startswith(("I", "F")) or (stored_maximum(file) or 0) > 255:
+            return as_rgb(_as_16_bits(samples(file, path)))
+        return upright(np.asarray(file if file.mode == "RGB" else file.convert("RGBA").convert("RGB")), file)
+
+
+def _as_16_bits(pixels: np.ndarray) -> np.ndarray:
+    if pixels.dtype.kind == "f" or pixels.min() < 0 or pixels.max() > 65535:
+        raise FileError(Fault.NO_WHITE, f"{pixels.dtype} from {pixels.min():g} to {pixels.max():g}")
+    return pixels.astype(np.uint16)
+
+
+def as_rgb(pixels: np.ndarray) -> np.ndarray:
+    """Grey is repeated and alpha dropped. 8-bit data that was merely saved at 16 bits goes back to 8."""
+    pixels = np.atleast_3d(pixels)
+    pixels = pixels[..., :3] if pixels.shape[2] >= 3 else pixels[..., :1].repeat(3, axis=2)
+    if pixels.dtype == np.uint16 and not (pixels % 257).any():
+        return (pixels // 257).astype(np.uint8)
+    return pixels
+
+
+def white_level_for(brightest: int) -> int:
+    """Sensors put 10, 12 or 14 bits into 16-bit files; the brightest sample of a domain tells which."""
+    return next(level for level in WHITE_LEVELS if brightest <= level)
+
+
+def white_level_problem(brightest: int | None, model_level: int | None) -> str | None:
+    """16-bit images need a white level: the model's or, if they fill the range, 65535."""
+    if brightest is None or (model_level is None and brightest > WHITE_LEVELS[-2]):
+        return None
+    if model_level is None:
+        return (
+            f"16-bit samples reach only {brightest}, and the model is trained on 8-bit images, "
+            "so white is unknown; convert these to 8 bits"
+        )
+    if brightest > 4 * model_level:
+        return f"samples reach {brightest}, and the model's white is {model_level}; use the same bit depth"
+    return None
+
+
+def to_unit_range(pixels: np.ndarray, white_level: int | None) -> np.ndarray:
+    """float32 with white at 1. Samples above the white level are kept, not clipped."""
+    if pixels.dtype == np.uint8:
+        return pixels.astype(np.float32) / 255
+    return pixels.astype(np.float32) / (white_level or 65535)
+
+
+def size_of(pixels: np.ndarray) -> tuple[int, int]:
+    return pixels.shape[1], pixels.shape[0]
+
+
+def working_size(own: tuple[int, int], size: tuple[int, int] | None) -> tuple[int, int]:
+    """As many pixels as `size` has, in the image's own proportions. None keeps the image's size."""
+    scale = math.sqrt(math.prod(size) / math.prod(own)) if size else 1
+    return max(MIN_SIDE, math.floor(own[0] * scale + 0.5)), max(MIN_SIDE, math.floor(own[1] * scale + 0.5))
+
+
+def resize_image(pixels: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    """Antialiased bilinear, which the ONNX graph repeats."""
+    if size_of(pixels) == size:
+        return pixels
+    if pixels.dtype == np.uint8:
+        return np.asarray(Image.fromarray(pixels).resize(size, Image.Resampling.BILINEAR))
+    planes = (Image.fromarray(pixels[..., channel].astype(np.float32)) for channel in range(3))
+    resized = [np.asarray(plane.resize(size, Image.Resampling.BILINEAR)) for plane in planes]
+    return np.rint(np.dstack(resized)).astype(np.uint16)
+
+
+def resize_labels(labels: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    if size_of(labels) == size:
+        return labels
+    return np.asarray(Image.fromarray(labels).resize(size, Image.Resampling.NEAREST))
+
+
+def write_png(path: Path, pixels: np.ndarray) -> None:
+    Image.fromarray(pixels).save(path, format="PNG", compress_level=1)

@@ -1,0 +1,79 @@
+"""Checked data, as stages refer to it: by content. Fields with `compare=False` stay out of stage keys."""
+
+import hashlib
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from dpl_core.data.decoding import content_digest
+from dpl_core.data.images import read_image, resize_image, working_size
+from dpl_core.data.masks import Legend, read_mask
+from dpl_core.data.problems import FileError
+from dpl_core.errors import InputError
+
+
+class File(NamedTuple):
+    name: str
+    digest: bytes
+    size: tuple[int, int]
+
+
+@dataclass(frozen=True)
+class Images:
+    """Ordered by content, so that moving or renaming files changes no result."""
+
+    digest: str
+    size: tuple[int, int] | None
+    white_level: int | None  # Of the 16-bit images, if there are any.
+    folder: Path = field(compare=False)
+    files: tuple[File, ...] = field(compare=False, repr=False)
+
+    def __len__(self) -> int:
+        return len(self.files)
+
+    def size_at(self, index: int) -> tuple[int, int]:
+        return working_size(self.files[index].size, self.size)
+
+    def read(self, index: int) -> np.ndarray:
+        """[H, W, 3] at the working size."""
+        return resize_image(_unchanged(self.folder, self.files[index], read_image), self.size_at(index))
+
+
+@dataclass(frozen=True)
+class Labels:
+    digest: str
+    images: Images = field(compare=False)
+    legend: Legend = field(compare=False, repr=False)
+    folder: Path = field(compare=False)
+    files: tuple[File, ...] = field(compare=False, repr=False)
+
+    def read(self, index: int) -> np.ndarray:
+        """[H, W] class indexes at the mask's own size."""
+        return _unchanged(self.folder, self.files[index], lambda path: read_mask(path, self.legend).labels)
+
+
+class SourceLabels(Labels):
+    """The only ground truth that a training stage accepts."""
+
+
+class HeldOutLabels(Labels):
+    """Target-domain ground truth, which only `Evaluate` accepts."""
+
+
+def joint_digest(files: Iterable[File]) -> str:
+    return hashlib.sha256(b"".join(file.digest for file in files)).hexdigest()[:32]
+
+
+def _unchanged(folder: Path, file: File, read: Callable[[Path], np.ndarray]) -> np.ndarray:
+    """Other content under the same key would poison the store for every later job."""
+    path = folder / file.name
+    try:
+        pixels = read(path)
+    except FileError as error:
+        raise InputError(f"{error.example(path)} could be read when the job began; restore it") from None
+    if content_digest(pixels) != file.digest:
+        raise InputError(f"{path} has changed since the job began; run the job again to use the new data")
+    return pixels

@@ -1,0 +1,198 @@
+"""Reading every file of one data set."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+
+from dpl_core.data.decoding import content_digest
+from dpl_core.data.images import read_image, size_of, white_level_for
+from dpl_core.data.layouts import list_files, locate
+from dpl_core.data.legends import ValueTally, class_indexes, named_values, only_black_and_white
+from dpl_core.data.listing import UNSUPPORTED, Listing, Roots, extension, require_inside
+from dpl_core.data.masks import Legend, Mask, read_mask
+from dpl_core.data.pairing import pair
+from dpl_core.data.problems import Fault, Faults, FileError
+from dpl_core.data.sets import File, Images, Labels, joint_digest
+from dpl_core.data.tables import read_table
+from dpl_core.errors import InputError
+from dpl_core.plan.spec import Data
+
+Progress = Callable[[int, int], None]  # Files done, files in all.
+Kind = TypeVar("Kind", bound=Labels)
+Item = TypeVar("Item")
+Outcome = TypeVar("Outcome")
+
+THREADS = min(8, os.cpu_count() or 1)
+
+
+@dataclass
+class Survey:
+    """What was found in one data set. With problems, it is good for reporting them and nothing else."""
+
+    problems: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    skipped: list[str] = field(default_factory=list)
+    pixels: list[int] | None = None
+    binary: bool = False
+    brightest: int | None = None  # Among the 16-bit images.
+    image_folder: Path = Path()
+    mask_folder: Path = Path()
+    legend: Legend = field(default_factory=lambda: Legend({}))
+    image_files: list[File] = field(default_factory=list)
+    mask_files: list[File] = field(default_factory=list)
+
+    @property
+    def white_level(self) -> int | None:
+        return None if self.brightest is None else white_level_for(self.brightest)
+
+    def _order(self) -> list[int]:
+        return sorted(range(len(self.image_files)), key=lambda index: self.image_files[index].digest)
+
+    def images(self, size: tuple[int, int] | None, white_level: int | None = None) -> Images:
+        """`white_level` is the model's, where that should overrule this set's own."""
+        files = tuple(self.image_files[index] for index in self._order())
+        return Images(joint_digest(files), size, white_level or self.white_level, self.image_folder, files)
+
+    def labels(self, kind: type[Kind], size: tuple[int, int] | None, white_level: int | None = None) -> Kind:
+        files = tuple(self.mask_files[index] for index in self._order())
+        return kind(joint_digest(files), self.images(size, white_level), self.legend, self.mask_folder, files)
+
+
+@dataclass(frozen=True)
+class _Reading:
+    image: File | None
+    brightest: int | None
+    mask: File | None
+    content: Mask | None
+    errors: list[tuple[Path, FileError]]
+
+
+def survey(
+    data: Data,
+    classes: tuple[str, ...] | None,
+    *,
+    binary: bool | None = None,
+    roots: Roots = None,
+    progress: Progress = lambda done, total: None,
+) -> Survey:
+    """`classes` is None for unlabelled data. `binary` (255 is the second class) is None to find that out."""
+    found, faults = Survey(), Faults(data.skip_invalid)
+    try:
+        places = locate(data)
+        images, masks = list_files(places, roots, labelled=classes is not None)
+        found.image_folder = images.folder
+        if classes is None or masks is None:
+            unpaired = [(name, None) for name in images.names]
+            _read_all(found, unpaired, faults, None, progress, same_size=False)
+        else:
+            if places.table:
+                require_inside(places.table, roots)
+            names = named_values(data, read_table(places.table) if places.table else {})
+            if binary is None:
+                paths = (masks.folder / name for name in masks.names)
+                binary = names is None and len(classes) == 2 and only_black_and_white(paths, places.channel)
+            found.binary, found.mask_folder = binary, masks.folder
+            indexes = class_indexes(names, classes, binary)
+            found.legend = Legend(indexes, places.channel, data.unmapped == "ignore")
+            tally = ValueTally(found.legend)
+            pairs = _pairs_and_leftovers(images, masks, faults)
+            _read_all(found, pairs, faults, tally, progress, same_size=data.layout != "gta5")
+            _add_tally(found, tally, classes, names)
+    except InputError as error:
+        found.problems += error.problems
+    found.problems[:0], found.skipped = faults.problems(), faults.skipped
+    if not found.problems and not found.image_files:
+        found.problems.append("no usable images are left; remove 'skip_invalid' to see why")
+    return found
+
+
+def _pairs_and_leftovers(images: Listing, masks: Listing, faults: Faults) -> list[tuple[str, str | None]]:
+    """Unpaired images are read too, so that one check shows every problem."""
+    pairs = dict(pair(images, masks, faults))
+    return [(name, pairs.get(name)) for name in images.names if name in pairs or not faults.skip_invalid]
+
+
+def _add_tally(
+    found: Survey, tally: ValueTally, classes: tuple[str, ...], names: dict[str, str] | None
+) -> None:
+    found.pixels = tally.class_pixels(len(classes))
+    found.problems += tally.problems(classes, names)
+    if found.legend.ignore_unmapped and (unknown := tally.unknown()):
+        share = 1 - sum(tally.pixels[value] for value in tally.pixels.keys() - unknown) / tally.pixels.total()
+        listed = "; ".join(unknown[:12]) + "; ..." * (len(unknown) > 12)
+        found.notes.append(f"{share:.1%} of the pixels get no class and are ignored (values {listed})")
+    if found.mask_files and not found.problems and not any(found.pixels):
+        held = "; ".join(list(tally.pixels)[:12])
+        found.problems.append(f"no pixel has a class: the masks hold {held}. Check 'mapping' or 'table'.")
+
+
+def _read_all(
+    found: Survey,
+    pairs: Sequence[tuple[str, str | None]],
+    faults: Faults,
+    tally: ValueTally | None,
+    progress: Progress,
+    *,
+    same_size: bool,
+) -> None:
+    resized = 0
+    readings = _in_threads(lambda names: _read(found, *names), pairs)
+    for done, reading in enumerate(readings, start=1):
+        progress(done, len(pairs))
+        image, mask, errors = reading.image, reading.mask, reading.errors
+        if image and mask and image.size != mask.size:
+            resized += 1
+            if same_size:
+                errors.append((found.image_folder / image.name, _size_error(image, mask)))
+        if tally and mask and reading.content and not (errors and faults.skip_invalid):
+            try:
+                tally.add(found.mask_folder / mask.name, reading.content)
+            except FileError as error:
+                errors.append((found.mask_folder / mask.name, error))
+        for path, fault in errors:
+            faults.add(path, fault)
+        if image and not errors and (mask or tally is None):
+            found.image_files.append(image)
+            found.mask_files += [mask] if mask else []
+            if reading.brightest is not None:
+                found.brightest = max(found.brightest or 0, reading.brightest)
+    if resized and not same_size:
+        found.notes.append(f"{resized:,} masks differ in size from their images, and are resized to fit")
+
+
+def _read(found: Survey, image_name: str, mask_name: str | None) -> _Reading:
+    image = brightest = mask = content = None
+    errors = []
+    try:
+        if extension(image_name) in UNSUPPORTED:
+            raise FileError(Fault.UNSUPPORTED)
+        pixels = read_image(found.image_folder / image_name)
+        image = File(image_name, content_digest(pixels), size_of(pixels))
+        brightest = int(pixels.max()) if pixels.dtype == np.uint16 else None
+    except FileError as error:
+        errors.append((found.image_folder / image_name, error.with_traceback(None)))
+    if mask_name:
+        try:
+            content = read_mask(found.mask_folder / mask_name, found.legend)
+            mask = File(mask_name, content_digest(content.labels), size_of(content.labels))
+        except FileError as error:
+            errors.append((found.mask_folder / mask_name, error.with_traceback(None)))
+    return _Reading(image, brightest, mask, content, errors)
+
+
+def _size_error(image: File, mask: File) -> FileError:
+    detail = "image {}x{}, mask {}x{}".format(*image.size, *mask.size)
+    turned = "; an EXIF rotation may be on one of them alone" if image.size == mask.size[::-1] else ""
+    return FileError(Fault.SIZES, detail + turned)
+
+
+def _in_threads(work: Callable[[Item], Outcome], items: Sequence[Item]) -> Iterator[Outcome]:
+    """In order, and a few at a time: `map` alone would hold every decoded mask."""
+    with ThreadPoolExecutor(THREADS) as pool:
+        for start in range(0, len(items), 4 * THREADS):
+            yield from pool.map(work, items[start : start + 4 * THREADS])

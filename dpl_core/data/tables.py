@@ -1,0 +1,145 @@
+"""Class tables: files that give a name to each mask value or colour."""
+
+import csv
+import re
+from pathlib import Path
+
+from dpl_core.errors import InputError
+from dpl_core.limits import MAX_DOCUMENT_BYTES
+
+# Headings, most specific first, in lower case and without spaces or punctuation.
+NAME_HEADINGS = ("name", "classname", "classnames", "labelname", "class", "label", "category", "classes")
+ID_HEADINGS = ("pixelvalue", "value", "pixel", "id", "classid", "labelid", "index", "class", "label")
+COLOUR_HEADINGS = ("rgb", "color", "colour", "colorrgb", "colourrgb", "hex")
+CHANNEL_HEADINGS = (("r", "g", "b"), ("red", "green", "blue"))
+
+LABELMAP_LINE = re.compile(r"([^:]+):\s*(\d+\s*,\s*\d+\s*,\s*\d+)\s*(?::.*)?")
+NUMBER = re.compile(r"-?\d{1,10}(?:[.,]0*)?")
+
+Row = tuple[int, list[str]]  # Line number, cells.
+
+
+def read_table(path: Path) -> dict[str, str]:
+    """Value (`7` or `128,64,128`) to name."""
+    try:
+        if path.stat().st_size > MAX_DOCUMENT_BYTES:
+            raise ValueError(f"it is larger than {MAX_DOCUMENT_BYTES:,} bytes")
+        lines = path.read_text(encoding="utf-8-sig").splitlines()
+        return _unique(_labelmap(lines) or _columns(_rows(lines)))
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}; give the path of a class table") from None
+    except UnicodeError:
+        raise InputError(f"{path}: it is not UTF-8 text; save it as 'CSV UTF-8'") from None
+    except (ValueError, csv.Error) as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def _unique(entries: list[tuple[str, str]]) -> dict[str, str]:
+    names: dict[str, str] = {}
+    for value, name in entries:
+        if names.setdefault(value, name).casefold() != name.casefold():
+            raise ValueError(f"{value} is named both '{names[value]}' and '{name}'; keep one")
+    return names
+
+
+def _labelmap(lines: list[str]) -> list[tuple[str, str]]:
+    """CVAT's `name:r,g,b:parts:actions`. In grey masks a class's value is its place in this list."""
+    entries: list[tuple[str, str]] = []
+    for number, line in enumerate(map(str.strip, lines), start=1):
+        if not line or line.startswith("#"):
+            continue
+        if match := LABELMAP_LINE.fullmatch(line):
+            name = match[1].strip()
+            entries += [(_colour(match[2].split(","), number), name), (str(len(entries) // 2), name)]
+        elif entries:
+            raise ValueError(f"line {number} should read 'name:r,g,b::'")
+    return entries
+
+
+def _rows(lines: list[str]) -> list[Row]:
+    """Split by the delimiter that gives most lines several cells."""
+
+    def split(delimiter: str) -> list[Row]:
+        reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+        rows = [(reader.line_num, [" ".join(cell.split()) for cell in cells]) for cells in reader]
+        return [(number, cells) for number, cells in rows if any(cells)]
+
+    return max(map(split, "\t;|,"), key=lambda rows: sum(len(cells) > 1 for _, cells in rows))
+
+
+def _columns(rows: list[Row]) -> list[tuple[str, str]]:
+    for position, (_, cells) in enumerate(rows):
+        body = [row for row in rows[position + 1 :] if row[1] != cells and not row[1][0].startswith("#")]
+        if body and (entries := _under_headings(cells, body)):
+            return entries
+        if any(NUMBER.fullmatch(cell) for cell in cells) and len(cells) > 1:
+            break
+    return _without_headings(rows)
+
+
+def _under_headings(cells: list[str], body: list[Row]) -> list[tuple[str, str]]:
+    headings = [re.sub(r"[\W_]", "", cell.casefold()) for cell in cells]
+
+    def column(choices: tuple[str, ...], taken: int | None = None) -> int | None:
+        found = (headings.index(choice) for choice in choices if choice in headings)
+        return next((index for index in found if index != taken), None)
+
+    name = column(NAME_HEADINGS)
+    value, colour = column(ID_HEADINGS, taken=name), column(COLOUR_HEADINGS)
+    channels = next(
+        ([*map(headings.index, rgb)] for rgb in CHANNEL_HEADINGS if set(rgb) <= set(headings)), []
+    )
+    if name is None:
+        return []
+    entries = []
+    for number, row in body:
+        row = row + [""] * (len(headings) - len(row))
+        if any(row[len(headings) :]):
+            raise ValueError(f"line {number} has more cells than the headings; quote a name that has a comma")
+        if channels or colour is not None:
+            parts = [row[index] for index in channels] if colour is None else _colour_parts(row[colour])
+            entries.append((_colour(parts, number), row[name]))
+        if value is not None:
+            entries.append((str(_whole(row[value], number)), row[name]))
+    return entries
+
+
+def _without_headings(rows: list[Row]) -> list[tuple[str, str]]:
+    """Each row is a name with one number or three. Lines above the first such row are a title."""
+    entries: list[tuple[str, str]] = []
+    for number, cells in rows:
+        cells = [part for cell in cells if cell for part in _split_numbers(cell)]
+        numbers = [cell for cell in cells if NUMBER.fullmatch(cell)]
+        names = [cell for cell in cells if not NUMBER.fullmatch(cell)]
+        if len(names) == 1 and len(numbers) in (1, 3):
+            value = _colour(numbers, number) if len(numbers) == 3 else str(_whole(numbers[0], number))
+            entries.append((value, names[0]))
+        elif entries:
+            raise ValueError(f"line {number} should have a name, and either one value or r, g and b")
+    if not entries:
+        raise ValueError("it names no classes; use the columns 'name,r,g,b' or 'name,value'")
+    return entries
+
+
+def _split_numbers(cell: str) -> list[str]:
+    """CamVid's own table has `64 128 64` in one cell."""
+    return cell.split() if re.fullmatch(r"\d+ \d+ \d+", cell) else [cell]
+
+
+def _colour_parts(cell: str) -> list[str]:
+    if re.fullmatch(r"#[0-9a-fA-F]{6}", cell):
+        return [str(part) for part in bytes.fromhex(cell[1:])]
+    return re.findall(r"[\d.]+", cell)
+
+
+def _colour(parts: list[str], line: int) -> str:
+    numbers = [_whole(part, line) for part in parts]
+    if len(numbers) != 3 or not all(0 <= number <= 65535 for number in numbers):
+        raise ValueError(f"line {line}: '{','.join(parts)}' is not an r,g,b colour")
+    return ",".join(map(str, numbers))
+
+
+def _whole(cell: str, line: int) -> int:
+    if not NUMBER.fullmatch(cell.strip()):
+        raise ValueError(f"line {line}: '{cell}' is not a whole number")
+    return int(re.split("[.,]", cell)[0])

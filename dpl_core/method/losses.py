@@ -1,0 +1,36 @@
+"""The losses of Eq. 2 to 8. All are computed in float32, whatever the networks ran in."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from dpl_core.limits import IGNORE
+
+SOURCE, TARGET = 0.0, 1.0
+FAKE, REAL = 0.0, 1.0
+
+
+def segmentation_loss(logits: Tensor, labels: Tensor) -> Tensor:
+    """Eq. 3, as the mean over the labelled pixels; 0 if there are none. [N, C, H, W] against [N, H, W]."""
+    total = F.cross_entropy(logits.float(), labels.long(), ignore_index=IGNORE, reduction="sum")
+    return total / (labels != IGNORE).sum().clamp(min=1)
+
+
+def domain_loss(logits: Tensor, domain: float) -> Tensor:
+    """The adversarial term of Eq. 2 and 8: how far a discriminator is from saying `domain`."""
+    return F.binary_cross_entropy_with_logits(logits.float(), torch.full_like(logits, domain).float())
+
+
+def least_squares_loss(scores: Tensor, verdict: float) -> Tensor:
+    """The GAN terms of Eq. 5."""
+    return (scores.float() - verdict).square().mean()
+
+
+def reconstruction_loss(images: Tensor, originals: Tensor) -> Tensor:
+    """The cycle and identity terms: mean L1 on CycleGAN's [-1, 1] scale, of images in [0, 1]."""
+    return 2 * (images.float() - originals).abs().mean()
+
+
+def perceptual_loss(logits: Tensor, reference: Tensor) -> Tensor:
+    """L_Per of Eq. 4: the squared error between logits standardised per image and class."""
+    return F.mse_loss(F.instance_norm(logits.float()), F.instance_norm(reference.float()))

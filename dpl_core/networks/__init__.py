@@ -1,0 +1,1 @@
+"""Segmenters, translators and discriminators."""

@@ -1,0 +1,114 @@
+"""Running networks on images of any size, in bounded memory."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import product
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from dpl_core.data.images import size_of, to_unit_range
+from dpl_core.method.labels import fuse
+
+WHOLE_PIXELS = 2048 * 1024  # Larger working images go through the network in tiles.
+TILE = 1024
+MARGIN = 128  # Context on each side of a tile.
+BLOCK_VALUES = 2**23  # Upsampled probabilities held at once.
+
+Box = tuple[slice, slice]  # Rows, columns.
+
+
+@dataclass(frozen=True)
+class Opinion:
+    """One path's view of an image."""
+
+    pixels: np.ndarray  # [H, W, 3] at the working size.
+    probabilities: Callable[[np.ndarray], Tensor]  # A part of those pixels to [C, h, w].
+    weight: float = 1.0
+
+
+def as_batch(pixels: np.ndarray, white_level: int | None, network: nn.Module) -> Tensor:
+    """[H, W, 3] integers to [1, 3, H, W] in [0, 1], where the network is."""
+    images = torch.from_numpy(to_unit_range(pixels, white_level))[None].permute(0, 3, 1, 2)
+    return images.to(next(network.parameters()).device)
+
+
+def segment(segmenter: nn.Module, white_level: int | None, pixels: np.ndarray) -> Tensor:
+    """Softmax comes before upsampling, as in the authors' programs."""
+    return segmenter(as_batch(pixels, white_level, segmenter))[0].float().softmax(0)
+
+
+def translate(generator: nn.Module, white_level: int | None, pixels: np.ndarray) -> np.ndarray:
+    """[H, W, 3] uint8."""
+    translated = np.empty(pixels.shape, np.uint8)
+    for (rows, row_context), (columns, column_context) in _tiles(size_of(pixels)):
+        images = generator(as_batch(pixels[row_context, column_context], white_level, generator))
+        tile = (images[0].permute(1, 2, 0).clamp(0, 1) * 255).round().byte().cpu().numpy()
+        translated[rows, columns] = tile[_within(rows, row_context), _within(columns, column_context)]
+    return translated
+
+
+def probability_blocks(
+    opinions: Sequence[Opinion], size: tuple[int, int]
+) -> Iterator[tuple[Box, list[Tensor]]]:
+    """Covers an output of `size` with boxes, and gives each opinion's [h, w, C] probabilities there."""
+    width, height = size_of(opinions[0].pixels)
+    for (rows, row_context), (columns, column_context) in _tiles((width, height)):
+        coarse = [opinion.probabilities(opinion.pixels[row_context, column_context]) for opinion in opinions]
+        classes, coarse_height, coarse_width = coarse[0].shape
+        top, ys = _sample_points(rows, row_context, size[1] / height, coarse_height)
+        left, xs = _sample_points(columns, column_context, size[0] / width, coarse_width)
+        if not len(xs):
+            continue
+        wide = [_interpolate(maps.permute(1, 2, 0), xs, dim=1) for maps in coarse]
+        strip = max(1, BLOCK_VALUES // (classes * len(xs)))
+        for start in range(0, len(ys), strip):
+            part = ys[start : start + strip]
+            box = slice(top + start, top + start + len(part)), slice(left, left + len(xs))
+            yield box, [_interpolate(maps, part, dim=0) for maps in wide]
+
+
+def classify(opinions: Sequence[Opinion], size: tuple[int, int]) -> np.ndarray:
+    """[H, W] uint8: the most probable class of each pixel of an output of `size`."""
+    labels = np.empty(size[::-1], np.uint8)
+    for box, probabilities in probability_blocks(opinions, size):
+        fused = fuse(probabilities, [opinion.weight for opinion in opinions])
+        labels[box] = fused.max(-1).indices.byte().cpu().numpy()
+    return labels
+
+
+def _tiles(size: tuple[int, int]) -> Iterator[tuple[tuple[slice, slice], ...]]:
+    """For rows and for columns: the span that a tile decides, and the wider one that it sees."""
+    step = max(size) if size[0] * size[1] <= WHOLE_PIXELS else TILE
+
+    def spans(length: int) -> list[tuple[slice, slice]]:
+        return [
+            (
+                slice(start, min(start + step, length)),
+                slice(max(0, start - MARGIN), min(start + step + MARGIN, length)),
+            )
+            for start in range(0, length, step)
+        ]
+
+    return product(spans(size[1]), spans(size[0]))
+
+
+def _within(span: slice, context: slice) -> slice:
+    return slice(span.start - context.start, span.stop - context.start)
+
+
+def _sample_points(span: slice, context: slice, scale: float, cells: int) -> tuple[int, Tensor]:
+    """A span's first output pixel, and where the centres of its output pixels lie among the coarse cells."""
+    first, last = round(span.start * scale), round(span.stop * scale)
+    centres = (torch.arange(first, last, dtype=torch.float64) + 0.5) / scale - context.start
+    return first, (centres * cells / (context.stop - context.start) - 0.5).clamp(0, cells - 1).float()
+
+
+def _interpolate(maps: Tensor, points: Tensor, dim: int) -> Tensor:
+    """Linear interpolation along one side of [h, w, C]."""
+    points = points.to(maps.device)
+    before = points.long()
+    after = (before + 1).clamp(max=maps.shape[dim] - 1)
+    share = (points - before).view(-1, *[1] * (2 - dim))
+    return maps.index_select(dim, before).lerp_(maps.index_select(dim, after), share)

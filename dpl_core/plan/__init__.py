@@ -1,0 +1,1 @@
+"""From a job document to keyed stages. No torch."""

@@ -1,0 +1,39 @@
+"""How much work each stage is beside the others. Only the progress bar and the ETA depend on it."""
+
+from math import prod
+
+from dpl_core.data.sets import Images
+from dpl_core.plan.stages import Evaluate, Label, Stage, TrainSegmenter, TrainTranslator, Translate, originals
+
+# Cost per pixel, in forward passes of the segmenter; fitted to the compact preset on a CPU.
+SOURCE_STEP = 3.0
+ALIGNED_STEP = 7.0
+TRANSLATOR_STEP = 4.0
+DPIT_STEP = 14.0
+TRANSLATION = 1.0
+LABELLING = 1.3
+SCORING = 3.0
+
+
+def effort(stage: Stage) -> float:
+    match stage:
+        case TrainSegmenter(training=training):
+            cost = ALIGNED_STEP if stage.target else SOURCE_STEP
+            return cost * stage.steps * training.batch * prod(training.crop)
+        case TrainTranslator(settings=settings):
+            cost = DPIT_STEP if stage.perception else TRANSLATOR_STEP
+            return cost * stage.steps * settings.batch * prod(settings.crop)
+        case Translate():
+            return TRANSLATION * _pixels(stage.images)
+        case Label(voters=voters):
+            passes = 1.3 if stage.correction else 2
+            return LABELLING * passes * len(voters) * _pixels(originals(voters[0].images))
+        case Evaluate(subject=subject):
+            return (
+                SCORING * (len(subject) if isinstance(subject, tuple) else 0.2) * _pixels(stage.truth.images)
+            )
+    raise TypeError(stage.kind)
+
+
+def _pixels(images: Images) -> int:
+    return len(images) * prod(images.size) if images.size else sum(prod(file.size) for file in images.files)

@@ -1,0 +1,22 @@
+"""Presets: named defaults for the method's settings, which a job overrides."""
+
+from typing import Any
+
+DEFAULT_PRESET = "compact"
+
+PRESETS: dict[str, dict[str, Any]] = {
+    "compact": {},
+    "smoke": {
+        "rounds": 1,
+        "warmup_rounds": 1,
+        "size": [96, 64],
+        "segmenter": {"backbone": "test_resnet", "pretrained": False, "head_width": 16},
+        "steps": {"source": 4, "translator": 4, "pretrain": 4, "warmup": 4, "dpit": 4, "round": 4},
+        "training": {"batch": 2, "crop": [64, 64], "learning_rate": 1e-3, "batch_norm": "trained"},
+        "adversarial": {"width": 4},
+        "translator": {"width": 4, "batch": 2, "crop": [32, 32], "pool": 3},
+    },
+}
+
+# Hub commits of the presets' weights, so that a key always means the same bytes.
+PINNED_REVISIONS = {"resnet18.tv_in1k": "bbd144b3e5565108aad885f145491d11bc6ce807"}

@@ -1,0 +1,144 @@
+"""Every setting of the method. The defaults are the `compact` preset."""
+
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+
+def _usable_path(path: Path) -> Path:
+    if "\0" in str(path) or any(len(part.encode()) > 255 for part in path.parts):
+        raise ValueError("this cannot be a file's path")
+    if not path.is_absolute():
+        raise ValueError(f"'{path}' is relative; the API takes absolute paths only")
+    return path
+
+
+AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
+AbsolutePath = Annotated[Path, AfterValidator(_usable_path)]
+Share = Annotated[float, Field(ge=0, le=1)]
+Weight = Annotated[float, Field(ge=0)]
+Rate = Annotated[float, Field(gt=0)]
+Side = Annotated[int, Field(ge=32, le=8192)]
+Batch = Annotated[int, Field(ge=1, le=4096)]
+Width = Annotated[int, Field(ge=4, le=1024)]
+StepCount = Annotated[int, Field(ge=1, le=100_000_000)]
+Size = tuple[int, int]  # width, height
+
+
+class Section(BaseModel):
+    """A part of a job document: frozen, and strict about its keys."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        complaints = []
+        for key in sorted(given.keys() - cls.model_fields.keys(), key=str):
+            nearest = get_close_matches(str(key), cls.model_fields, n=1, cutoff=0.5)
+            advice = f"did you mean '{nearest[0]}'?" if nearest else f"use {', '.join(cls.model_fields)}"
+            complaints.append(f"unknown key '{key}': {advice}")
+        if complaints:
+            raise ValueError("; ".join(complaints))
+        return given
+
+
+class SegmenterSettings(Section):
+    # No colon or slash: timm would read those as an address to fetch.
+    backbone: str = Field("resnet18.tv_in1k", pattern=r"^\w[\w.-]*$", max_length=200)
+    pretrained: bool = True
+    revision: str | None = Field(None, pattern=r"^\w[\w.-]*$", max_length=200)
+    weights: AbsolutePath | None = None
+    head_width: Width = 64
+
+
+class Steps(Section):
+    source: StepCount = 500
+    translator: StepCount = 300
+    pretrain: StepCount = 300
+    warmup: StepCount = 100
+    dpit: StepCount = 150
+    round: StepCount = 200
+
+
+class Training(Section):
+    batch: Batch = 4
+    crop: tuple[Side, Side] = (192, 160)
+    optimizer: Annotated[Literal["adamw", "sgd"], AnyCase] = "adamw"
+    learning_rate: Rate = 3e-4
+    head_multiplier: Rate = 10
+    weight_decay: Weight = 0.01
+    horizon: Annotated[float, Field(ge=1)] = 1
+    batch_norm: Annotated[Literal["fixed_affine", "frozen", "trained"], AnyCase] = "fixed_affine"
+
+
+class Augmentation(Section):
+    flip: bool = True
+    zoom: Annotated[float, Field(ge=1, le=4)] = 1.3
+    colour: Share = 0.2
+
+
+class Adversarial(Section):
+    weight: Weight = 0.001
+    width: Width = 16
+    learning_rate: Rate = 2e-4
+
+
+class TranslatorSettings(Section):
+    width: Width = 16
+    batch: Batch = 4
+    crop: tuple[Side, Side] = (128, 128)
+    learning_rate: Rate = 5e-4
+    cycle_weight: Weight = 10
+    identity_weight: Weight = 5
+    pool: Annotated[int, Field(ge=0, le=1000)] = 50
+
+
+class Dpit(Section):
+    perceptual_weight: Weight = 0.1
+    reconstruction_weight: Weight = 10
+    warm_start: bool = False
+
+
+class PseudoLabels(Section):
+    rule: Annotated[Literal["quantile", "fixed"], AnyCase] = "quantile"
+    cap: Share = 0.9
+    warmup_quantile: Share = 0.65
+    quantiles: Annotated[tuple[Share, ...], Field(min_length=1)] = (0.3, 0.25)
+    target_weight: Share = 0.5
+
+
+class CorrectionSettings(Section):
+    margin: Share = 0.3
+    gate: bool = True
+    gate_images: Annotated[int, Field(ge=1)] = 200
+    fill_ignored: bool = False
+
+
+class Method(Section):
+    seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
+    rounds: Annotated[int, Field(ge=0, le=50)] = 2
+    warmup_rounds: Annotated[int, Field(ge=0, le=50)] = 2
+    control: bool = True
+    size: tuple[Side, Side] | None = (256, 192)
+    segmenter: SegmenterSettings = SegmenterSettings()
+    steps: Steps = Steps()
+    training: Training = Training()
+    augmentation: Augmentation = Augmentation()
+    adversarial: Adversarial = Adversarial()
+    translator: TranslatorSettings = TranslatorSettings()
+    dpit: Dpit = Dpit()
+    pseudo_labels: PseudoLabels = PseudoLabels()
+    correction: CorrectionSettings = CorrectionSettings()
+    dual_weight: Share = 0.5
+    checkpoint_seconds: Weight = 120
+
+    @model_validator(mode="after")
+    def _crop_suits_batch_norm(self) -> Self:
+        if max(self.training.crop) < 64:
+            raise ValueError("training.crop: batch norm needs one side of at least 64")
+        return self

@@ -1,0 +1,191 @@
+"""The five kinds of stage. A stage's key is a hash of all that changes its result, and of nothing else."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass, field, fields, is_dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, ClassVar, Literal
+
+from pydantic import BaseModel
+
+from dpl_core.data.sets import HeldOutLabels, Images, SourceLabels
+from dpl_core.plan.settings import Adversarial, Augmentation, Training, TranslatorSettings
+
+Direction = Literal["source_to_target", "target_to_source"]
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    """Fields with `compare=False`, here and in the parts of a stage, stay out of the key."""
+
+    version: ClassVar[int] = 1  # Raise a kind's version whenever its code starts to give other results.
+
+    name: str = field(compare=False)
+
+    @property
+    def kind(self) -> str:
+        return type(self).__name__
+
+    @cached_property
+    def recipe(self) -> dict[str, Any]:
+        return {"kind": self.kind, "version": self.version, **_keyed_fields(self)}
+
+    @cached_property
+    def key(self) -> str:
+        return hashlib.sha256(json.dumps(self.recipe, sort_keys=True).encode()).hexdigest()[:32]
+
+    def inputs(self) -> Iterator[Stage]:
+        return _stages_within(self)
+
+
+@dataclass(frozen=True)
+class Architecture:
+    backbone: str
+    head_width: int
+    classes: int
+
+
+@dataclass(frozen=True)
+class HubWeights:
+    revision: str
+
+
+@dataclass(frozen=True)
+class FileWeights:
+    digest: str
+    path: Path = field(compare=False)
+
+
+@dataclass(frozen=True)
+class Alignment:
+    """The target side of a training step: pseudo labels, if any, and the output-space discriminator."""
+
+    images: View
+    labels: Label | None
+    adversarial: Adversarial
+
+
+@dataclass(frozen=True, eq=False)
+class TrainSegmenter(Stage):
+    architecture: Architecture
+    start: TrainSegmenter | HubWeights | FileWeights | None
+    images: View
+    labels: SourceLabels | Label
+    target: Alignment | None
+    training: Training
+    augmentation: Augmentation
+    steps: int
+    seed: int
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.labels, SourceLabels | Label):
+            raise TypeError("only source labels and pseudo labels may reach training")
+
+    @property
+    def total_steps(self) -> int:
+        return self.steps + (self.start.total_steps if isinstance(self.start, TrainSegmenter) else 0)
+
+
+@dataclass(frozen=True)
+class Perception:
+    """The frozen segmenters behind the dual perceptual loss."""
+
+    source_model: TrainSegmenter
+    target_model: TrainSegmenter
+    weight: float
+    reconstruction_weight: float
+
+
+@dataclass(frozen=True, eq=False)
+class TrainTranslator(Stage):
+    source: Images
+    target: Images
+    start: TrainTranslator | None
+    perception: Perception | None
+    settings: TranslatorSettings
+    flip: bool
+    steps: int
+    seed: int
+
+
+@dataclass(frozen=True, eq=False)
+class Translate(Stage):
+    translator: TrainTranslator
+    direction: Direction
+    images: Images
+
+
+View = Images | Translate
+
+
+def originals(view: View) -> Images:
+    return view.images if isinstance(view, Translate) else view
+
+
+@dataclass(frozen=True)
+class Voter:
+    """A segmenter, the images as its path sees them, and its share of the fused probability."""
+
+    model: TrainSegmenter
+    images: View
+    weight: float = 1.0
+
+
+@dataclass(frozen=True)
+class Threshold:
+    cap: float
+    quantile: float | None  # None: the cap itself, for every class.
+    max_images: int | None = None
+
+
+@dataclass(frozen=True)
+class Correction:
+    labels: SourceLabels
+    margin: float
+    fill_ignored: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Label(Stage):
+    """Pseudo labels or, with `correction`, source labels revised by the voters."""
+
+    voters: tuple[Voter, ...]
+    threshold: Threshold
+    correction: Correction | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Evaluate(Stage):
+    subject: tuple[Voter, ...] | Label
+    truth: HeldOutLabels
+
+
+def _keyed_fields(instance: Any) -> dict[str, Any]:
+    return {part.name: _keyed(getattr(instance, part.name)) for part in fields(instance) if part.compare}
+
+
+def _keyed(value: Any) -> Any:
+    if isinstance(value, Stage):
+        return value.key
+    if isinstance(value, BaseModel):
+        return _keyed(value.model_dump())
+    if is_dataclass(value):
+        return _keyed_fields(value)
+    if isinstance(value, dict):
+        return {name: _keyed(item) for name, item in value.items()}
+    if isinstance(value, tuple):
+        return [_keyed(item) for item in value]
+    # A default of 10 and a typed 10.0 are the same setting.
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def _stages_within(value: Any) -> Iterator[Stage]:
+    if is_dataclass(value):
+        value = tuple(getattr(value, part.name) for part in fields(value) if part.compare)
+    if isinstance(value, tuple):
+        for part in value:
+            yield from [part] if isinstance(part, Stage) else _stages_within(part)

@@ -1,0 +1,1 @@
+"""What a finished job leaves: the model folder, scores and report."""

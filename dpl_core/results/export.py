@@ -1,0 +1,117 @@
+"""One ONNX graph from RGB bytes to class indexes."""
+
+import io
+import json
+import logging
+import math
+import warnings
+from contextlib import redirect_stdout
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+import torch
+
+from dpl_core.data.images import MIN_SIDE
+from dpl_core.errors import WorkError
+from dpl_core.results.model import Description, Model
+from dpl_core.store.files import replacing
+
+OPSET = 18  # The first whose Resize antialiases.
+MIN_AGREEMENT = (
+    0.98  # On the blurred noise of `_verify`, where far more pixels are near a tie than in photos.
+)
+
+
+def export_onnx(model: Model, path: Path) -> None:
+    network = _network(model)
+    before, after = (_parse(text, network) for text in (_preprocessing(model.description), _POSTPROCESSING))
+    graph = onnx.compose.merge_models(before, network, io_map=[("resized", "unit_images")])
+    graph = onnx.compose.merge_models(
+        graph, after, io_map=[("logits", "scores"), ("own_size", "output_size")]
+    )
+    onnx.helper.set_model_props(graph, {"classes": json.dumps(model.classes, ensure_ascii=False)})
+    graph.doc_string = "RGB images [N, H, W, 3] to class indexes [N, H, W]; the names are in `classes`."
+    with replacing(path) as draft:
+        onnx.save(graph, draft, format="protobuf")
+        _verify(model, draft)
+
+
+def _network(model: Model) -> onnx.ModelProto:
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    free = torch.export.Dim.DYNAMIC
+    with warnings.catch_warnings(action="ignore"), redirect_stdout(io.StringIO()):
+        program = torch.onnx.export(
+            model.segmenter,
+            (torch.zeros(2, 3, 163, 227),),
+            input_names=["unit_images"],
+            output_names=["logits"],
+            dynamic_shapes=({0: free, 2: free, 3: free},),
+            opset_version=OPSET,
+        )
+    assert program
+    network = program.model_proto
+    for node in network.graph.node:
+        del node.metadata_props[:]  # Stack traces, with the paths of the exporting machine.
+    return network
+
+
+def _parse(graph: str, like: onnx.ModelProto) -> onnx.ModelProto:
+    return onnx.parser.parse_model(f'<ir_version: {like.ir_version}, opset_import: ["" : {OPSET}]>\n{graph}')
+
+
+def _preprocessing(description: Description) -> str:
+    """`working_size`, `resize_image` and `to_unit_range`, in ONNX's text syntax."""
+    if description.size:
+        scale = f"""
+            budget = Constant<value = double {{{math.prod(description.size)}}}>()
+            area = ReduceProd(sides)
+            ratio = Div(budget, area)
+            scale = Sqrt(ratio)"""
+    else:
+        scale = "scale = Constant<value = double {1}>()"
+    return f"""
+        preprocessing ({"uint16" if description.white_level else "uint8"}[N, H, W, 3] images)
+            => (float[N, 3, h, w] resized, int64[2] own_size) {{
+            own_size = Shape<start = 1, end = 3>(images)
+            sides = Cast<to = 11>(own_size)
+            {scale}
+            half = Constant<value = double {{0.5}}>()
+            shortest = Constant<value = int64 {{{MIN_SIDE}}}>()
+            white = Constant<value = float {{{description.white_level or 255}}}>()
+            scaled = Mul(sides, scale)
+            nudged = Add(scaled, half)
+            rounded = Cast<to = 7>(nudged)
+            working_size = Max(rounded, shortest)
+            floats = Cast<to = 1>(images)
+            planes = Transpose<perm = [0, 3, 1, 2]>(floats)
+            leading = Shape<end = 2>(planes)
+            working_shape = Concat<axis = 0>(leading, working_size)
+            smooth = Resize<mode = "linear", antialias = 1>(planes, , , working_shape)
+            whole = Round(smooth)
+            resized = Div(whole, white)
+        }}"""
+
+
+_POSTPROCESSING = """
+    postprocessing (float[N, C, a, b] scores, int64[2] output_size) => (uint8[N, H, W] labels) {
+        probabilities = Softmax<axis = 1>(scores)
+        maps = Shape<end = 2>(scores)
+        output_shape = Concat<axis = 0>(maps, output_size)
+        upsampled = Resize<mode = "linear">(probabilities, , , output_shape)
+        winners = ArgMax<axis = 1, keepdims = 0>(upsampled)
+        labels = Cast<to = 2>(winners)
+    }"""
+
+
+def _verify(model: Model, path: Path) -> None:
+    """At a size that the exporter never saw, since a backbone can bake its example's size into the graph."""
+    white_level = model.description.white_level
+    noise = torch.rand(1, 3, 6, 9, generator=torch.Generator().manual_seed(0))
+    smooth = torch.nn.functional.interpolate(noise, (301, 517), mode="bilinear").permute(0, 2, 3, 1).numpy()
+    images = (smooth * (white_level or 255)).astype(np.uint16 if white_level else np.uint8)
+    session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+    agreement = (session.run(None, {"images": images})[0][0] == model.predict(images[0])).mean()
+    if agreement < MIN_AGREEMENT:
+        raise WorkError(f"the exported graph agrees with the model on only {agreement:.1%} of the pixels")

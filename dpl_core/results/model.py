@@ -1,0 +1,165 @@
+"""The model folder: all that prediction needs, with no job, store or network."""
+
+import json
+import os
+from dataclasses import dataclass
+from functools import cached_property, partial
+from pathlib import Path
+
+import numpy as np
+import torch
+from pydantic import BaseModel, ConfigDict, Field
+from safetensors import SafetensorError
+
+from dpl_core.data.images import as_rgb, read_image, resize_image, size_of, white_level_problem, working_size
+from dpl_core.data.problems import FileError
+from dpl_core.errors import InputError
+from dpl_core.networks.inference import Opinion, classify, segment, translate
+from dpl_core.networks.segmenter import Segmenter
+from dpl_core.networks.translator import Generator
+from dpl_core.networks.weights import SEGMENTER_FILE, Network, frozen, load_weights
+from dpl_core.plan.stages import Architecture
+from dpl_core.training.devices import local_device
+
+FORMAT = 1
+DESCRIPTION_FILE = "model.json"
+SOURCE_SEGMENTER_FILE = "source_segmenter.safetensors"
+GENERATOR_FILE = "target_to_source.safetensors"
+
+
+class SecondPath(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    generator_width: int
+    target_weight: float
+
+
+class Description(BaseModel):
+    """`model.json`."""
+
+    model_config = ConfigDict(frozen=True)
+
+    format: int = FORMAT
+    name: str
+    classes: tuple[str, ...]
+    backbone: str = Field(pattern=r"^\w[\w.-]*$")
+    head_width: int
+    size: tuple[int, int] | None
+    white_level: int | None
+    dual: SecondPath | None
+
+    @property
+    def architecture(self) -> Architecture:
+        return Architecture(self.backbone, self.head_width, len(self.classes))
+
+
+@dataclass(frozen=True)
+class Model:
+    folder: Path
+    description: Description
+    device: torch.device
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        """The name of each class index."""
+        return self.description.classes
+
+    @torch.inference_mode()
+    def predict(
+        self, image: np.ndarray | str | os.PathLike[str], *, dual: bool = False, scale: float | None = None
+    ) -> np.ndarray:
+        """Class indexes, uint8 [H, W], for a file or an RGB array [H, W, 3] of uint8 or uint16.
+
+        `dual` fuses both paths (DPL-Dual). The network sees the image at the size that it was trained
+        on, or at `scale` times its own size, which suits a mosaic of many such images.
+        """
+        pixels = self.pixels_of(image)
+        return classify(self.opinions(pixels, dual=dual, scale=scale), size_of(pixels))
+
+    def pixels_of(self, image: np.ndarray | str | os.PathLike[str]) -> np.ndarray:
+        if isinstance(image, str | os.PathLike):
+            name = str(image)
+            try:
+                pixels = read_image(Path(image))
+            except FileError as error:
+                raise InputError(error.explain(Path(image))) from None
+        else:
+            name, pixels = "the image", _checked_array(image)
+        brightest = int(pixels.max()) if pixels.dtype == np.uint16 else None
+        if problem := white_level_problem(brightest, self.description.white_level):
+            raise InputError(f"{name}: {problem}")
+        return pixels
+
+    def opinions(self, pixels: np.ndarray, *, dual: bool, scale: float | None = None) -> list[Opinion]:
+        white_level, second_path = self.description.white_level, self.description.dual
+        width, height = size_of(pixels)
+        if scale is None:
+            size = working_size((width, height), self.description.size)
+        elif 0 < scale <= 4:
+            size = working_size((max(1, round(width * scale)), max(1, round(height * scale))), None)
+        else:
+            raise InputError(f"scale: {scale} is not above 0 and at most 4")
+        pixels = resize_image(pixels, size)
+        target_path = partial(segment, self.segmenter, white_level)
+        if not dual:
+            return [Opinion(pixels, target_path)]
+        if second_path is None:
+            raise InputError(f"{self.folder} has one path only, so it cannot predict with both")
+        translated = translate(self._generator, white_level, pixels)
+        return [
+            Opinion(pixels, target_path, second_path.target_weight),
+            Opinion(
+                translated, partial(segment, self._source_segmenter, None), 1 - second_path.target_weight
+            ),
+        ]
+
+    @cached_property
+    def segmenter(self) -> Segmenter:
+        return self._load(Segmenter(self.description.architecture), SEGMENTER_FILE)
+
+    @cached_property
+    def _source_segmenter(self) -> Segmenter:
+        return self._load(Segmenter(self.description.architecture), SOURCE_SEGMENTER_FILE)
+
+    @cached_property
+    def _generator(self) -> Generator:
+        assert self.description.dual
+        return self._load(Generator(self.description.dual.generator_width), GENERATOR_FILE)
+
+    def _load(self, network: Network, name: str) -> Network:
+        try:
+            return frozen(load_weights(network, self.folder / name), self.device)
+        except (OSError, SafetensorError, RuntimeError) as error:
+            cause = str(error).partition("\n")[0]
+            raise InputError(
+                f"{self.folder / name} cannot be loaded ({cause}); copy the model again"
+            ) from None
+
+
+def load_model(folder: str | os.PathLike[str], device: str = "auto") -> Model:
+    """Opens a job's `model/` folder. `device` is `auto`, `cuda`, `mps` or `cpu`."""
+    file = Path(folder, DESCRIPTION_FILE)
+    try:
+        document = json.loads(file.read_bytes())
+        if document["format"] > FORMAT:
+            raise InputError(f"{folder} was written by a later version; upgrade dpl-service")
+        description = Description.model_validate(document)
+    except OSError:
+        raise InputError(
+            f"{folder} has no {DESCRIPTION_FILE}; give the model/ folder of a finished job"
+        ) from None
+    except (ValueError, LookupError, TypeError):
+        raise InputError(f"{file} is damaged; copy the model again") from None
+    model = Model(Path(folder), description, local_device(device))
+    _ = model.segmenter  # Damaged weights should show now, not at the first image.
+    return model
+
+
+def _checked_array(image: np.ndarray) -> np.ndarray:
+    pixels = np.asarray(image)
+    well_shaped = pixels.ndim == 2 or (pixels.ndim == 3 and pixels.shape[2] in (1, 3, 4))
+    if pixels.dtype not in (np.uint8, np.uint16) or not well_shaped or not pixels.size:
+        raise InputError(
+            f"the image is {pixels.dtype} {list(pixels.shape)}; give uint8 or uint16 [H, W, 3] RGB"
+        )
+    return as_rgb(pixels)

@@ -1,0 +1,58 @@
+"""The files that a finished job leaves."""
+
+import shutil
+from importlib.resources import files
+from pathlib import Path
+
+from dpl_core.networks.weights import SEGMENTER_FILE
+from dpl_core.plan.compile import Plan
+from dpl_core.results.model import (
+    DESCRIPTION_FILE,
+    GENERATOR_FILE,
+    SOURCE_SEGMENTER_FILE,
+    Description,
+    SecondPath,
+    load_model,
+)
+from dpl_core.results.report import write_report
+from dpl_core.results.scores import Result, build_result, write_scores_csv
+from dpl_core.store.files import replacing, write_json
+from dpl_core.store.folders import JobFolder
+from dpl_core.store.stages import Store
+from dpl_core.tasks.workshop import generator_file
+
+
+def write_outputs(plan: Plan, store: Store, folder: JobFolder) -> Result:
+    """`result.json` comes last: where it is, the rest is whole and belongs to it."""
+    result = build_result(plan, store)
+    folder.result.unlink(missing_ok=True)
+    folder.scores.unlink(missing_ok=True)
+    _write_model(folder.model, plan, store, result["selected_round"])
+    write_report(folder.report, plan, store, result, load_model(folder.model, "cpu"))
+    if result["scores"]:
+        write_scores_csv(folder.scores, result)
+    write_json(folder.result, result)
+    return result
+
+
+def _write_model(path: Path, plan: Plan, store: Store, number: int) -> None:
+    job, models, translator = plan.job, plan.adaptation.rounds[number], plan.adaptation.translator
+    description = Description(
+        name=job.name,
+        classes=job.classes,
+        backbone=job.segmenter.backbone,
+        head_width=job.segmenter.head_width,
+        size=job.size,
+        white_level=plan.data.target.white_level,
+        dual=SecondPath(generator_width=translator.settings.width, target_weight=job.dual_weight),
+    )
+    weights = {
+        SEGMENTER_FILE: store.folder(models.target_model.key) / SEGMENTER_FILE,
+        SOURCE_SEGMENTER_FILE: store.folder(models.source_model.key) / SEGMENTER_FILE,
+        GENERATOR_FILE: store.folder(translator.key) / generator_file("target_to_source"),
+    }
+    with replacing(path) as draft:
+        write_json(draft / DESCRIPTION_FILE, description.model_dump())
+        (draft / "README.md").write_bytes((files("dpl_core.results") / "templates" / "model.md").read_bytes())
+        for name, stored in weights.items():
+            shutil.copyfile(stored, draft / name)

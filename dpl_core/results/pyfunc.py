@@ -1,0 +1,22 @@
+"""The loader that MLflow calls for a job's logged model."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from dpl_core.results.model import Model, load_model
+
+
+@dataclass(frozen=True)
+class BatchModel:
+    model: Model
+
+    def predict(self, images: np.ndarray, params: dict[str, Any] | None = None) -> np.ndarray:
+        """RGB [N, H, W, 3] to class indexes [N, H, W]."""
+        dual = bool(params and params.get("dual"))
+        return np.stack([self.model.predict(image, dual=dual) for image in images])
+
+
+def _load_pyfunc(path: str) -> BatchModel:
+    return BatchModel(load_model(path))

@@ -1,0 +1,112 @@
+"""`result.json` and `scores.csv`, from the summaries of a finished plan."""
+
+import csv
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dpl_core.method.metrics import gain_interval, score, scored_indexes
+from dpl_core.plan.compile import Evaluations, Plan
+from dpl_core.plan.stages import Evaluate
+from dpl_core.results.verdict import verdict
+from dpl_core.store.files import replacing
+from dpl_core.store.stages import Store
+from dpl_core.tasks.evaluate import OVERLAPS_FILE
+
+FORMAT = 1
+
+Result = dict[str, Any]
+
+
+def build_result(plan: Plan, store: Store) -> Result:
+    job, findings = plan.job, plan.data.findings
+    number = selected_round(plan, store)
+    headline = headline_evaluations(plan, number)
+    scored = scored_indexes(job.classes, job.score_classes)
+    scores = {name: _score(plan, store, stage) for name, stage in headline.items()}
+
+    gains = {}
+    for name in plan.baselines:
+        after, before = (image_overlaps(store, headline[side]) for side in ("adapted", name))
+        low, high = gain_interval(after, before, scored) if len(after) > 1 else (None, None)
+        gains[name] = {"miou": scores["adapted"]["miou"] - scores[name]["miou"], "low": low, "high": high}
+    occurring = scores["adapted"]["iou"] if scores else {}
+    return {
+        "format": FORMAT,
+        "name": job.name,
+        "preset": job.preset,
+        "verdict": verdict(scores, gains),
+        "selected_by": "validation" if plan.data.validation else "last",
+        "selected_round": number,
+        "classes": list(job.classes),
+        "scored_classes": [job.classes[index] for index in scored if job.classes[index] in occurring],
+        "scores": scores,
+        "gains": gains,
+        "rounds": [_round(plan, store, each) for each in range(len(plan.rounds))],
+        "images": {role: findings[role]["images"] for role in job.data()},
+        "test_images_also_in_training": len(findings["test"]["also_in_training"]) if job.test else 0,
+        "notes": findings["notes"],
+        "skipped": {role: findings[role]["skipped"] for role in job.data() if findings[role]["skipped"]},
+    }
+
+
+def selected_round(plan: Plan, store: Store) -> int:
+    """The last, unless validation labels may choose. Test labels never do."""
+    numbers = range(len(plan.rounds))
+    if not plan.data.validation:
+        return numbers[-1]
+    return max(
+        reversed(numbers), key=lambda each: _score(plan, store, plan.rounds[each]["validation"])["miou"]
+    )
+
+
+def headline_evaluations(plan: Plan, number: int) -> Evaluations:
+    if not plan.data.test:
+        return {}
+    return {
+        **plan.baselines,
+        "adapted": plan.rounds[number]["target_path"],
+        "dual": plan.rounds[number]["dual"],
+    }
+
+
+def image_overlaps(store: Store, stage: Evaluate) -> np.ndarray:
+    return np.load(store.folder(stage.key) / OVERLAPS_FILE)
+
+
+def confusion_of(store: Store, stage: Evaluate) -> np.ndarray:
+    return np.array(store.summary(stage)["confusion"])
+
+
+def write_scores_csv(path: Path, result: Result) -> None:
+    scores = result["scores"]
+    # The byte-order mark makes spreadsheets read other scripts rightly.
+    with replacing(path) as draft, draft.open("w", newline="", encoding="utf-8-sig") as stream:
+        writer = csv.writer(stream)
+        writer.writerow(["class", *scores])
+        for name in scores["adapted"]["iou"]:
+            as_text = f"'{name}" if name.startswith(tuple("=+-@")) else name  # Else it is run as a formula.
+            writer.writerow([as_text, *(f"{each['iou'][name]:.2f}" for each in scores.values())])
+
+
+def _score(plan: Plan, store: Store, stage: Evaluate) -> dict[str, Any]:
+    job = plan.job
+    return score(confusion_of(store, stage), job.classes, scored_indexes(job.classes, job.score_classes))
+
+
+def _round(plan: Plan, store: Store, number: int) -> dict[str, Any]:
+    evaluations, models = plan.rounds[number], plan.adaptation.rounds[number]
+    entry: dict[str, Any] = {"round": number, "steps": models.target_model.total_steps}
+    for name in ("source_path", "source_path_raw", "target_path", "validation"):
+        if name in evaluations:
+            entry[name] = {"miou": _score(plan, store, evaluations[name])["miou"]}
+    if models.pseudo_labels:
+        summary = store.summary(models.pseudo_labels)
+        entry["pseudo_labels"] = {"coverage": summary["coverage"], "agreement": summary["agreement"]}
+    if "audit" in evaluations:
+        labelled = confusion_of(store, evaluations["audit"])[:, :-1]
+        entry["pseudo_labels"]["accuracy"] = (
+            float(100 * labelled.trace() / labelled.sum()) if labelled.any() else None
+        )
+    return entry

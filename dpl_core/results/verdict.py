@@ -1,0 +1,34 @@
+"""Did adaptation help? One sentence."""
+
+from typing import Any
+
+BASELINES = {
+    "source_only": "the source-only model",
+    "source_only_long": "the equally long source-only control",
+}
+
+
+def verdict(scores: dict[str, Any], gains: dict[str, Any]) -> str:
+    """The margin is over the better source-only model; a gain is clear only if it is clear over each."""
+    if not scores:
+        return "Accuracy on the target images is unknown, because the job had no test labels."
+    rival = min(gains, key=lambda name: gains[name]["miou"])
+    gain, low, high = (gains[rival][part] for part in ("miou", "low", "high"))
+    figures = (
+        f"{scores['adapted']['miou']:.1f} mIoU against {scores[rival]['miou']:.1f} for {BASELINES[rival]}"
+    )
+    both = len(gains) > 1
+    if gain > 0:
+        outcome = f"beat {'both source-only models' if both else 'the source-only model'}"
+        clear = low is not None and all(each["low"] > 0 for each in gains.values())
+    else:
+        outcome = f"did not beat {'the better source-only model' if both else 'the source-only model'}"
+        clear = high is not None and high < 0
+    if low is None:
+        noise = "but one test image cannot tell that from noise"
+    else:
+        chance = "is unlikely to be" if clear else "could be"
+        noise = (
+            f"which {chance} noise from the choice of test images (95% interval {low:+.1f} to {high:+.1f})"
+        )
+    return f"Adaptation {outcome}: {figures}, a difference of {gain:+.1f} points, {noise}."

@@ -1,0 +1,70 @@
+"""A whole job: check, plan, stages, outputs. `dpl run` and the Ray driver differ only in `execute`."""
+
+import logging
+import time
+from collections.abc import Callable
+
+from dpl_core.data.check import CheckProgress, check_job
+from dpl_core.data.listing import Roots
+from dpl_core.errors import InputError
+from dpl_core.plan.compile import Plan, compile_plan
+from dpl_core.plan.spec import Job
+from dpl_core.results.outputs import write_outputs
+from dpl_core.results.scores import Result
+from dpl_core.store.folders import JobFolder
+from dpl_core.store.stages import Store
+from dpl_core.tasks.progress import SECONDS_BETWEEN_EVENTS, Emit
+from dpl_core.tasks.runner import run_stages
+from dpl_core.training.team import Team
+
+logger = logging.getLogger(__name__)
+
+
+def run_job(
+    job: Job,
+    store: Store,
+    folder: JobFolder,
+    execute: Callable[[Plan], None],
+    emit: Emit,
+    roots: Roots = None,
+) -> Result:
+    data = check_job(job, roots, _check_progress(emit)).data()
+    for note in data.findings["notes"]:
+        logger.warning("%s", note)
+    plan = compile_plan(job, data)
+    emit("planned", stages=len(plan.stages), cached=sum(map(store.has, plan.stages)))
+    execute(plan)
+    emit("progress", stage="results", step=0, steps=1, fraction=1.0, eta_seconds=None)
+    result = write_outputs(plan, store, folder)
+    emit("results_written")
+    logger.info("%s", result["verdict"])
+    return result
+
+
+def execute_plan(plan: Plan, store: Store, folder: JobFolder, team: Team, emit: Emit) -> None:
+    earlier_events = (event for _, event in folder.events.read()) if team.leads else ()
+    report = emit if team.leads else lambda *_, **__: None
+    run_stages(plan.stages, store, team, report, plan.job.checkpoint_seconds, earlier_events)
+
+
+def require_own_folder(folder: JobFolder) -> None:
+    """A job replaces its outputs, so it must not meet other people's files under their names."""
+    if folder.path.exists() and not folder.path.is_dir():
+        raise InputError(f"--out: {folder.path} is a file; give a folder")
+    for path in (folder.model, folder.result, folder.report, folder.scores, folder.events.path):
+        if path.exists() and not folder.events.latest("progress"):
+            raise InputError(
+                f"--out: {path} is not from an earlier run and would be replaced; choose another folder"
+            )
+
+
+def _check_progress(emit: Emit) -> CheckProgress:
+    emitted_at = float("-inf")
+
+    def report(role: str, done: int, total: int) -> None:
+        nonlocal emitted_at
+        if time.monotonic() - emitted_at >= SECONDS_BETWEEN_EVENTS:
+            emitted_at = time.monotonic()
+            emit("progress", stage=f"check/{role}", step=done, steps=total, fraction=0.0, eta_seconds=None)
+
+    return report

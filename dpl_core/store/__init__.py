@@ -1,0 +1,1 @@
+"""Finished stages and the event log, on a shared filesystem. No torch."""

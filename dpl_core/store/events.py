@@ -1,0 +1,50 @@
+"""A job's append-only event log: one JSON object a line, addressed by byte offset."""
+
+import json
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+Event = dict[str, Any]
+
+TAIL_BYTES = 256 * 1024
+
+
+@dataclass(frozen=True)
+class EventLog:
+    path: Path
+
+    def append(self, kind: str, **details: Any) -> Event:
+        event = {"type": kind, "time": time.time(), **details}
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        with self.path.open("ab", buffering=0) as stream:
+            # The leading newline closes any line that a killed writer left unfinished.
+            stream.write(f"\n{json.dumps(event, allow_nan=False)}\n".encode())
+        return event
+
+    def read(self, offset: int = 0) -> Iterator[tuple[int, Event]]:
+        """Each whole event after `offset`, with the offset at which to go on."""
+        if offset >= self.size():
+            return
+        with self.path.open("rb") as stream:
+            stream.seek(offset)
+            for line in stream:
+                if not line.endswith(b"\n"):
+                    return
+                offset += len(line)
+                try:
+                    event = json.loads(line) if line.startswith(b'{"type"') else None
+                except ValueError:
+                    continue
+                if event:
+                    yield offset, event
+
+    def latest(self, kind: str, since: int = 0) -> Event | None:
+        """The last event of a kind, if it is near the end of the log."""
+        recent = [event for _, event in self.read(max(since, self.size() - TAIL_BYTES))]
+        return next((event for event in reversed(recent) if event["type"] == kind), None)
+
+    def size(self) -> int:
+        return self.path.stat().st_size if self.path.exists() else 0

@@ -1,0 +1,73 @@
+"""The stage store: finished stages by key, and the checkpoints of unfinished ones."""
+
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from dpl_core.plan.stages import Stage
+from dpl_core.store.files import flush, read_json, write_json
+
+FORMAT = 1
+RECORD = "stage.json"
+PICTURE = "picture.jpg"
+
+Summary = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Store:
+    root: Path
+
+    def folder(self, key: str) -> Path:
+        return self.root / "stages" / key
+
+    def has(self, stage: Stage) -> bool:
+        return (self.folder(stage.key) / RECORD).is_file()
+
+    def summary(self, stage: Stage) -> Summary:
+        return read_json(self.folder(stage.key) / RECORD)["summary"]
+
+    def checkpoint(self, stage: Stage) -> Path:
+        return self.root / "checkpoints" / f"{stage.key}.pt"
+
+    @contextmanager
+    def draft(self) -> Iterator[Path]:
+        """A private folder. Its lock only tells later attempts whether it is still in use."""
+        drafts = self.root / "drafts"
+        drafts.mkdir(parents=True, exist_ok=True)
+        for folder in filter(Path.is_dir, drafts.iterdir()):
+            with suppress(Timeout), _removing(folder):
+                pass
+        with _removing(folder := drafts / uuid.uuid4().hex):
+            folder.mkdir()
+            yield folder
+
+    def publish(self, stage: Stage, draft: Path, summary: Summary) -> None:
+        """The first rename wins; a later attempt at the same key changes nothing."""
+        write_json(draft / RECORD, {"format": FORMAT, "recipe": stage.recipe, "summary": summary})
+        flush(draft)
+        folder = self.folder(stage.key)
+        folder.parent.mkdir(exist_ok=True)
+        try:
+            draft.rename(folder)
+        except OSError:
+            if not self.has(stage):
+                raise
+        self.checkpoint(stage).unlink(missing_ok=True)
+
+
+@contextmanager
+def _removing(folder: Path) -> Iterator[None]:
+    lock = folder.with_suffix(".lock")
+    with FileLock(lock, timeout=0):
+        try:
+            yield
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+            lock.unlink(missing_ok=True)

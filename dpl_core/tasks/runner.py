@@ -1,0 +1,67 @@
+"""Runs a plan's stages in order, skipping those that the store has."""
+
+import logging
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import nullcontext
+from typing import Any
+
+from dpl_core.errors import WorkError
+from dpl_core.plan.stages import Evaluate, Label, Stage, TrainSegmenter, TrainTranslator, Translate
+from dpl_core.store.events import Event
+from dpl_core.store.stages import Store, Summary
+from dpl_core.tasks.evaluate import evaluate
+from dpl_core.tasks.label import label_images
+from dpl_core.tasks.progress import Emit, RunProgress, StageProgress
+from dpl_core.tasks.train_segmenter import train_segmenter
+from dpl_core.tasks.train_translator import train_translator
+from dpl_core.tasks.translate import translate_images
+from dpl_core.tasks.workshop import Workshop
+from dpl_core.training.devices import training_precision
+from dpl_core.training.team import Team
+
+logger = logging.getLogger(__name__)
+
+TASKS: dict[type[Stage], Callable[[Any, Workshop], Summary]] = {
+    TrainSegmenter: train_segmenter,
+    TrainTranslator: train_translator,
+    Translate: translate_images,
+    Label: label_images,
+    Evaluate: evaluate,
+}
+
+
+def run_stages(
+    stages: Sequence[Stage],
+    store: Store,
+    team: Team,
+    emit: Emit,
+    checkpoint_seconds: float,
+    earlier_events: Iterable[Event] = (),
+) -> None:
+    """Every worker of the team calls this with the same stages. Only the leader should `emit` anywhere."""
+    cached = {stage.key for stage in stages if store.has(stage)}
+    if len(cached) < len(stages):
+        precision = str(training_precision(team.device)).removeprefix("torch.")
+        logger.info("Training on %s in %s, with %d worker(s)", team.device.type, precision, team.size)
+        emit("device", device=team.device.type, precision=precision, workers=team.size)
+    run = RunProgress(emit, stages, cached, earlier_events)
+    for stage in stages:
+        progress = StageProgress(run, stage)
+        # The leader decides, since another job may publish this very stage between two workers' looks.
+        done = team.from_leader(store.has(stage))
+        if not done:
+            progress.start()
+            _run(stage, store, team, progress, checkpoint_seconds)
+        progress.finish(store.summary(stage).get("curve", ()), cached=done)
+
+
+def _run(stage: Stage, store: Store, team: Team, progress: StageProgress, checkpoint_seconds: float) -> None:
+    with store.draft() if team.leads else nullcontext(store.root) as own_draft:
+        draft = team.from_leader(own_draft)
+        try:
+            summary = TASKS[type(stage)](stage, Workshop(store, team, draft, progress, checkpoint_seconds))
+        except WorkError as error:
+            raise WorkError(f"{stage.name}: {error}") from error
+        if team.leads:
+            store.publish(stage, draft, summary)
+    team.wait_for_all()

@@ -1,0 +1,120 @@
+"""`TrainTranslator`: the naive CycleGAN and, with the dual perceptual loss, DPIT (Eq. 4 and 5)."""
+
+from functools import partial
+from typing import get_args
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.optim import Adam
+
+from dpl_core.data.sampling import Crops
+from dpl_core.method.losses import FAKE, REAL, least_squares_loss, perceptual_loss, reconstruction_loss
+from dpl_core.networks.discriminators import held_fixed, patch_discriminator
+from dpl_core.networks.translator import Generator
+from dpl_core.networks.weights import frozen, on_device, save_weights
+from dpl_core.plan.settings import Augmentation
+from dpl_core.plan.stages import Direction, TrainTranslator
+from dpl_core.store.stages import Store, Summary
+from dpl_core.tasks.workshop import (
+    Workshop,
+    generator_file,
+    read_unit_view,
+    stored_generator,
+    stored_segmenter,
+)
+from dpl_core.training.batches import Batch, Batches
+from dpl_core.training.loop import Course, Losses, train
+from dpl_core.training.optimizers import constant_then_linear
+from dpl_core.training.pool import ImagePool
+from dpl_core.training.team import Team
+
+DOMAINS = ("source", "target")
+DIRECTIONS: tuple[Direction, ...] = get_args(Direction)
+
+
+class TranslatorObjective(nn.Module):
+    def __init__(self, stage: TrainTranslator, store: Store, team: Team) -> None:
+        super().__init__()
+        self.stage = stage
+        width = stage.settings.width
+        self.generators = nn.ModuleDict(
+            {
+                way: stored_generator(store, stage.start, way) if stage.start else Generator(width)
+                for way in DIRECTIONS
+            }
+        )
+        self.discriminators = nn.ModuleDict({domain: patch_discriminator(width) for domain in DOMAINS})
+        self.pools = nn.ModuleDict({domain: ImagePool(stage.settings.pool, team) for domain in DOMAINS})
+        # A plain dict keeps the frozen segmenters out of the checkpoints.
+        self.segmenters: dict[str, nn.Module] = {}
+        if perception := stage.perception:
+            models = {"source": perception.source_model, "target": perception.target_model}
+            self.segmenters = {
+                home: frozen(stored_segmenter(store, models[home]), team.device) for home in DOMAINS
+            }
+
+    def forward(self, batch: Batch, step: int) -> Losses:
+        random = np.random.default_rng([self.stage.seed, len(DOMAINS), step])
+        one_way = self._direction(batch, "source", "target", random)
+        other_way = self._direction(batch, "target", "source", random)
+        return {name: loss + other_way[name] for name, loss in one_way.items()}
+
+    def _direction(self, batch: Batch, home: str, away: str, random: np.random.Generator) -> Losses:
+        settings = self.stage.settings
+        outward, homeward = self.generators[f"{home}_to_{away}"], self.generators[f"{away}_to_{home}"]
+        discriminator = self.discriminators[away]
+        originals = batch[f"{home}_images"]
+        translated = outward(originals)
+        reconstructed = homeward(translated)
+
+        on_real = least_squares_loss(discriminator(_centred(batch[f"{away}_images"])), REAL)
+        on_fake = least_squares_loss(discriminator(_centred(self.pools[away](translated, random))), FAKE)
+        losses = {
+            "gan": least_squares_loss(held_fixed(discriminator, _centred(translated)), REAL),
+            "cycle": settings.cycle_weight * reconstruction_loss(reconstructed, originals),
+            "identity": settings.identity_weight * reconstruction_loss(homeward(originals), originals),
+            "discriminator": (on_real + on_fake) / 2,
+        }
+        if perception := self.stage.perception:
+            # Each image is read by the segmenter of the domain that it looks like.
+            reference = self.segmenters[home](originals)
+            across = perceptual_loss(self.segmenters[away](translated), reference)
+            back = perceptual_loss(self.segmenters[home](reconstructed), reference)
+            losses["perceptual"] = perception.weight * across
+            losses["perceptual_cycle"] = perception.reconstruction_weight * back
+        return losses
+
+
+def train_translator(stage: TrainTranslator, workshop: Workshop) -> Summary:
+    store, team, settings = workshop.store, workshop.team, stage.settings
+    torch.manual_seed(stage.seed)
+    objective = on_device(TranslatorObjective(stage, store, team), team.device)
+    optimizer = Adam(objective.parameters(), settings.learning_rate, betas=(0.5, 0.999))
+
+    # Colours are what the translator has to learn, so they are left alone.
+    augmentation = Augmentation(flip=stage.flip, zoom=1, colour=0)
+    streams = {
+        domain: Crops(
+            len(images),
+            partial(read_unit_view, store, images),
+            None,
+            settings.crop,
+            augmentation,
+            (stage.seed, stream),
+        )
+        for stream, (domain, images) in enumerate(zip(DOMAINS, (stage.source, stage.target), strict=True))
+    }
+    batches = Batches(streams, settings.batch, team)
+    course = Course(
+        objective, [optimizer], constant_then_linear(stage.steps), batches, stage.steps, stage.seed
+    )
+    curve = train(course, team, store.checkpoint(stage), workshop.checkpoint_seconds, workshop.progress.step)
+    if team.leads:
+        for direction in DIRECTIONS:
+            save_weights(objective.generators[direction], workshop.draft / generator_file(direction))
+    return {"curve": curve}
+
+
+def _centred(images: Tensor) -> Tensor:
+    return images * 2 - 1

@@ -1,0 +1,98 @@
+"""What a task is given besides its stage, and how it reads the outputs of earlier stages."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+
+from dpl_core.data.images import read_image, resize_labels, to_unit_range
+from dpl_core.data.sets import SourceLabels
+from dpl_core.networks.inference import Opinion, segment
+from dpl_core.networks.segmenter import Segmenter
+from dpl_core.networks.translator import Generator
+from dpl_core.networks.weights import SEGMENTER_FILE, frozen, load_weights
+from dpl_core.plan.stages import (
+    Direction,
+    Label,
+    TrainSegmenter,
+    TrainTranslator,
+    Translate,
+    View,
+    Voter,
+    originals,
+)
+from dpl_core.store.stages import Store
+from dpl_core.tasks.progress import StageProgress
+from dpl_core.training.team import Team
+
+
+@dataclass(frozen=True)
+class Workshop:
+    """Nothing in here may change a result: that is the stage's alone to say."""
+
+    store: Store
+    team: Team
+    draft: Path  # Shared by the team, and published when the task returns.
+    progress: StageProgress
+    checkpoint_seconds: float
+
+
+def numbered(folder: Path, index: int) -> Path:
+    return folder / f"{index:07}.png"
+
+
+def read_view(store: Store, view: View, index: int) -> np.ndarray:
+    """[H, W, 3] integers at the working size."""
+    return (
+        read_image(numbered(store.folder(view.key), index))
+        if isinstance(view, Translate)
+        else view.read(index)
+    )
+
+
+def read_unit_view(store: Store, view: View, index: int) -> np.ndarray:
+    return to_unit_range(read_view(store, view, index), originals(view).white_level)
+
+
+def read_labels(store: Store, labels: SourceLabels | Label, index: int) -> np.ndarray:
+    """[H, W] class indexes at the working size."""
+    if isinstance(labels, Label):
+        return read_stored_labels(store.folder(labels.key), index)
+    return resize_labels(labels.read(index), labels.images.size_at(index))
+
+
+def read_stored_labels(folder: Path, index: int) -> np.ndarray:
+    with Image.open(numbered(folder, index)) as file:
+        return np.asarray(file)
+
+
+def stored_segmenter(store: Store, stage: TrainSegmenter) -> Segmenter:
+    return load_weights(Segmenter(stage.architecture), store.folder(stage.key) / SEGMENTER_FILE)
+
+
+def generator_file(direction: Direction) -> str:
+    return f"{direction}.safetensors"
+
+
+def stored_generator(store: Store, stage: TrainTranslator, direction: Direction) -> Generator:
+    return load_weights(Generator(stage.settings.width), store.folder(stage.key) / generator_file(direction))
+
+
+def load_voters(
+    store: Store, voters: tuple[Voter, ...], device: torch.device
+) -> Callable[[int], list[Opinion]]:
+    """A function from an image's index to each voter's opinion of it."""
+    segmenters = [
+        partial(
+            segment, frozen(stored_segmenter(store, voter.model), device), originals(voter.images).white_level
+        )
+        for voter in voters
+    ]
+    return lambda index: [
+        Opinion(read_view(store, voter.images, index), segmenter, voter.weight)
+        for voter, segmenter in zip(voters, segmenters, strict=True)
+    ]

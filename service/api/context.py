@@ -1,0 +1,50 @@
+"""What the routes work with, and who may use them."""
+
+import secrets
+from dataclasses import dataclass, field
+from typing import Annotated
+
+from fastapi import Depends, HTTPException, Path, Request
+from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+from sqlalchemy import select
+
+from service.jobs.cluster import Cluster
+from service.jobs.database import Database
+from service.jobs.tables import JobRow
+from service.settings import Settings
+
+
+@dataclass(frozen=True)
+class Context:
+    settings: Settings
+    database: Database
+    cluster: Cluster
+    mlflow_url: str
+    token: str = field(repr=False)
+
+
+def _context(request: Request) -> Context:
+    return request.app.state.context
+
+
+Service = Annotated[Context, Depends(_context)]
+
+
+def require_token(
+    service: Service,
+    given: Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))],
+) -> None:
+    if not (given and secrets.compare_digest(given.credentials.encode(), service.token.encode())):
+        detail = "send 'Authorization: Bearer TOKEN', with the server's DPL_TOKEN or DPL_HOME/token"
+        raise HTTPException(401, detail, headers={"WWW-Authenticate": "Bearer"})
+
+
+def find_job(service: Service, job_id: Annotated[str, Path(alias="id")]) -> JobRow:
+    with service.database() as session:
+        job = session.scalar(select(JobRow).where(JobRow.id == job_id)) if job_id.isalnum() else None
+    if job is None:
+        raise HTTPException(404, f"there is no job '{job_id}'; `dpl jobs` or GET /v1/jobs lists them")
+    return job
+
+
+FoundJob = Annotated[JobRow, Depends(find_job)]

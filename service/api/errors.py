@@ -1,0 +1,63 @@
+"""Every error as an RFC 9457 problem document."""
+
+from collections.abc import Mapping, Sequence
+from http import HTTPStatus
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from pydantic import BaseModel
+from sqlalchemy.exc import OperationalError
+from starlette.exceptions import HTTPException
+
+from dpl_core.errors import InputError
+from service.jobs.transitions import ConflictError
+
+MEDIA_TYPE = "application/problem+json"
+
+
+class Problem(BaseModel):
+    type: str = "about:blank"
+    title: str
+    status: int
+    detail: str
+    problems: list[str]
+
+
+PROBLEM_RESPONSE = {
+    "description": "What is wrong, and the remedy",
+    "content": {MEDIA_TYPE: {"schema": Problem.model_json_schema()}},
+}
+
+
+def problem(status: int, problems: Sequence[str], headers: Mapping[str, str] | None = None) -> Response:
+    texts = [text.encode(errors="backslashreplace").decode() for text in problems]
+    document = Problem(
+        title=HTTPStatus(status).phrase, status=status, detail="\n".join(texts), problems=texts
+    )
+    return Response(document.model_dump_json(), status, headers, MEDIA_TYPE)
+
+
+def answer_with_problems(app: FastAPI) -> None:
+    @app.exception_handler(HTTPException)
+    def refused(_: Request, error: HTTPException) -> Response:
+        return problem(error.status_code, [error.detail], error.headers)
+
+    @app.exception_handler(InputError)
+    def bad_job(_: Request, error: InputError) -> Response:
+        return problem(422, error.problems)
+
+    @app.exception_handler(RequestValidationError)
+    def bad_parameter(_: Request, error: RequestValidationError) -> Response:
+        return problem(422, [f"{detail['loc'][-1]}: {detail['msg']}" for detail in error.errors()])
+
+    @app.exception_handler(ConflictError)
+    def conflict(_: Request, error: ConflictError) -> Response:
+        return problem(409, [str(error)])
+
+    @app.exception_handler(OperationalError)
+    def no_database(_: Request, __: OperationalError) -> Response:
+        return problem(503, ["the database does not answer; running jobs go on, so try again shortly"])
+
+    @app.exception_handler(Exception)
+    def bug(_: Request, __: Exception) -> Response:
+        return problem(500, ["the service failed to answer; its log has the cause"])

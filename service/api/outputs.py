@@ -1,0 +1,94 @@
+"""A job's events, log and artifacts."""
+
+import asyncio
+import json
+from collections.abc import AsyncIterator
+from pathlib import Path
+from typing import Annotated
+
+from fastapi import APIRouter, Header, HTTPException, Query
+from fastapi.concurrency import run_in_threadpool
+from fastapi.responses import FileResponse, PlainTextResponse, Response, StreamingResponse
+
+from service.api.context import Context, FoundJob, Service, find_job
+from service.api.schemas import EventPage
+from service.jobs.history import CURSOR_PATTERN, START, events_after
+from service.jobs.tables import ENDED
+
+router = APIRouter(prefix="/v1/jobs/{id}", tags=["outputs"])
+
+MAX_EVENTS = 1000
+MAX_LOG_BYTES = 2**20
+POLL_SECONDS = 0.5
+EVENT_STREAM = "text/event-stream"
+
+
+@router.get("/events", response_model=EventPage, responses={200: {"content": {EVENT_STREAM: {}}}})
+def get_events(
+    service: Service,
+    job: FoundJob,
+    cursor: Annotated[str, Query(pattern=CURSOR_PATTERN)] = START,
+    limit: Annotated[int, Query(ge=1, le=MAX_EVENTS)] = MAX_EVENTS,
+    accept: Annotated[str, Header()] = "",
+    last_event_id: Annotated[str | None, Header(pattern=CURSOR_PATTERN)] = None,
+) -> EventPage | Response:
+    """With `Accept: text/event-stream`, server-sent events until the job ends."""
+    cursor = last_event_id or cursor
+    if EVENT_STREAM in accept:
+        headers = {"Cache-Control": "no-cache"}
+        return StreamingResponse(_stream(service, job.id, cursor), media_type=EVENT_STREAM, headers=headers)
+    events = events_after(service.database, job.id, service.settings.job_folder(job.id).events, cursor, limit)
+    return EventPage(items=events, next_cursor=events[-1]["id"] if events else cursor)
+
+
+async def _stream(service: Context, job_id: str, cursor: str) -> AsyncIterator[str]:
+    log = service.settings.job_folder(job_id).events
+    while True:
+        ended = (await run_in_threadpool(find_job, service, job_id)).state in ENDED
+        events = await run_in_threadpool(events_after, service.database, job_id, log, cursor, MAX_EVENTS)
+        for event in events:
+            cursor = event["id"]
+            yield f"id: {cursor}\nevent: {event['type']}\ndata: {json.dumps(event)}\n\n"
+        if not events:
+            if ended:
+                return
+            yield ":\n\n"  # A comment, which keeps proxies from closing the connection.
+            await asyncio.sleep(POLL_SECONDS)
+
+
+@router.get("/logs", response_class=PlainTextResponse)
+def get_logs(service: Service, job: FoundJob, offset: Annotated[int, Query(ge=0, lt=2**40)] = 0) -> Response:
+    """Up to 1 MiB from a byte offset. `X-Next-Offset` says where to go on."""
+    content, path = b"", service.settings.job_folder(job.id).log
+    if path.exists():
+        with path.open("rb") as stream:
+            stream.seek(offset)
+            content = stream.read(MAX_LOG_BYTES)
+    content = content[: content.rfind(b"\n") + 1] or content
+    return PlainTextResponse(content, headers={"X-Next-Offset": str(offset + len(content))})
+
+
+@router.get("/artifacts")
+def list_artifacts(service: Service, job: FoundJob) -> dict[str, list[str]]:
+    return {"items": list(_artifacts(service, job.id))}
+
+
+@router.get("/artifacts/{path:path}", response_class=FileResponse)
+def get_artifact(service: Service, job: FoundJob, path: str) -> Response:
+    artifacts = _artifacts(service, job.id)
+    if path not in artifacts:
+        raise HTTPException(
+            404, f"the job has no artifact '{path}'; it has {', '.join(artifacts) or 'none yet'}"
+        )
+    return FileResponse(artifacts[path], headers={"Content-Security-Policy": "sandbox"})
+
+
+def _artifacts(service: Context, job_id: str) -> dict[str, Path]:
+    """A request only picks from this list, so no spelling of a path can reach another file."""
+    folder = service.settings.job_folder(job_id)
+    paths = [folder.result, folder.report, folder.scores, *sorted(folder.model.glob("*"))]
+    return {
+        path.relative_to(folder.path).as_posix(): path
+        for path in paths
+        if path.is_file() and not path.is_symlink()
+    }

@@ -1,0 +1,93 @@
+"""What the API returns."""
+
+from datetime import datetime
+from typing import Any, Literal
+
+from pydantic import BaseModel, Field
+
+from dpl_core.store.files import read_json
+from service.api.context import Context
+from service.jobs.tables import JobRow, State
+from workers.attempt import Placement
+
+
+class Progress(BaseModel):
+    stage: str
+    step: int
+    steps: int
+    stage_number: int | None = None
+    stages: int | None = None
+    fraction: float = Field(description="Of the whole job")
+    eta_seconds: int | None
+
+
+class Failure(BaseModel):
+    kind: Literal["input", "work"] = Field(description="Whether the job and its files are at fault")
+    message: str
+
+
+class Tracking(BaseModel):
+    tracking_uri: str
+    run_id: str | None
+    url: str | None
+    up_to_date: bool = Field(description="Whether the run shows the job's current state")
+
+
+class JobView(BaseModel):
+    id: str
+    name: str
+    state: State
+    created_at: datetime
+    updated_at: datetime
+    attempts: int
+    device: str | None
+    placement: Placement | None
+    progress: Progress | None
+    waiting_for: str | None
+    error: Failure | None
+    result: dict[str, Any] | None
+    folder: str = Field(description="Where the server keeps the job's artifacts")
+    mlflow: Tracking
+    job: dict[str, Any] = Field(description="The document, with its preset filled in")
+
+
+class JobPage(BaseModel):
+    items: list[JobView]
+    next_cursor: str | None
+
+
+class EventPage(BaseModel):
+    items: list[dict[str, Any]]
+    next_cursor: str
+
+
+def job_view(service: Context, job: JobRow) -> JobView:
+    folder = service.settings.job_folder(job.id)
+    page = f"{service.mlflow_url}/#/experiments/{job.mlflow_experiment_id}/runs/{job.mlflow_run_id}"
+    progress = folder.events.latest("progress", job.log_offset) if job.state != State.QUEUED else None
+    if progress and job.state != State.RUNNING:
+        progress["eta_seconds"] = None
+    if progress and job.state == State.SUCCEEDED:
+        progress["step"] = progress["steps"]
+    return JobView(
+        id=job.id,
+        name=job.document["name"],
+        state=job.state,
+        created_at=job.created_at,
+        updated_at=job.updated_at,
+        attempts=job.attempts,
+        device=job.placement["device"] if job.placement else None,
+        placement=job.placement,
+        progress=progress,
+        waiting_for=job.waiting_for,
+        error=job.error,
+        result=read_json(folder.result) if job.state == State.SUCCEEDED and folder.result.exists() else None,
+        folder=str(folder.path),
+        mlflow=Tracking(
+            tracking_uri=service.mlflow_url,
+            run_id=job.mlflow_run_id,
+            url=page if job.mlflow_run_id else None,
+            up_to_date=job.mirrored_version == job.version,
+        ),
+        job=job.document,
+    )

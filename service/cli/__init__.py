@@ -1,0 +1,1 @@
+"""The `dpl` command. Heavy imports stay inside the commands, so that `--help` answers at once."""

@@ -1,0 +1,153 @@
+"""The commands that work on a job in this process, with no Ray, MLflow or SQL."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from dpl_core.errors import InputError, WorkError
+from service.cli.options import AsJson, JobFile, Overrides
+from service.cli.terminal import Document, file_progress, job_progress, print_table, report, say, show_result
+
+if TYPE_CHECKING:
+    from dpl_core.data.check import Check
+
+
+def check(job: JobFile, overrides: Overrides = None, as_json: AsJson = False) -> None:
+    """Read every file of a job, and report all problems at once."""
+    try:
+        findings = _checked(job, overrides).findings()
+    except InputError as error:
+        findings = {"ok": False, "problems": list(error.problems), "notes": []}
+    report(findings, as_json, _show_findings)
+    if not findings["ok"]:
+        raise typer.Exit(2)
+
+
+def plan(job: JobFile, overrides: Overrides = None, as_json: AsJson = False) -> None:
+    """Show a job's resolved settings, its stages, and which of them are done already."""
+    from dpl_core.plan.compile import compile_plan
+    from service.settings import load_settings
+
+    checked, store = _checked(job, overrides), load_settings().store
+    stages = [
+        {
+            "name": stage.name,
+            "kind": stage.kind,
+            "key": stage.key,
+            "cached": store.has(stage),
+            "steps": stage.recipe.get("steps"),
+        }
+        for stage in compile_plan(checked.job, checked.data()).stages
+    ]
+    report({"job": checked.job.model_dump(mode="json"), "stages": stages}, as_json, _show_plan)
+
+
+def run(
+    job: JobFile,
+    out: Annotated[Path, typer.Option(help="Where result.json, report.html and model/ go.")],
+    overrides: Overrides = None,
+    as_json: AsJson = False,
+) -> None:
+    """Run a job here and now. Run again, it resumes."""
+    from dpl_core.plan.documents import read_job
+
+    resolved = read_job(job, overrides or [])
+
+    import torch
+    from filelock import FileLock, Timeout
+
+    from dpl_core.run import execute_plan, require_own_folder, run_job
+    from dpl_core.store.folders import JobFolder
+    from dpl_core.training.devices import local_device
+    from dpl_core.training.team import Team
+    from service.settings import load_settings
+    from workers.logs import log_to
+
+    store, folder = load_settings().store, JobFolder(out.absolute())
+    team = Team(local_device(resolved.resources.device))
+    require_own_folder(folder)
+    if resolved.resources.cpus:
+        torch.set_num_threads(resolved.resources.cpus)
+    if resolved.resources.workers > 1:
+        say("`dpl run` uses one worker, with the same batches; several need `dpl submit`.", stderr=True)
+    try:
+        with FileLock(folder.path / ".lock", timeout=0), job_progress() as show:
+
+            def emit(kind: str, **details: Any) -> None:
+                folder.events.append(kind, **details)
+                if kind == "progress":
+                    show(details)
+                elif kind == "device":
+                    say(f"Training on {details['device']} in {details['precision']}", stderr=True)
+
+            log_to(folder.log)
+            result = run_job(
+                resolved, store, folder, lambda plan: execute_plan(plan, store, folder, team, emit), emit
+            )
+    except Timeout:
+        raise WorkError(
+            f"another `dpl run` is writing to {out}; wait for it, or choose another --out"
+        ) from None
+    report(result, as_json, lambda _: show_result(result, str(out)))
+
+
+def _checked(job: Path, overrides: list[str] | None) -> "Check":
+    from dpl_core.data.check import check_job
+    from dpl_core.plan.documents import read_job
+
+    resolved = read_job(job, overrides or [])
+    with file_progress() as show:
+        return check_job(resolved, progress=lambda role, done, total: show(f"Reading {role}", done, total))
+
+
+def _show_findings(findings: Document) -> None:
+    sets = {role: found for role, found in findings.items() if isinstance(found, dict)}
+    if sets:
+        say(
+            "Usable images: "
+            + ", ".join(f"{found['images']:,} {role}" for role, found in sets.items())
+            + "\n"
+        )
+    if pixels := {
+        role: found["pixels"] for role, found in sets.items() if any(found.get("pixels", {}).values())
+    }:
+        rows = (
+            [
+                name,
+                *(
+                    f"{counts[name] / sum(counts.values()):7.2%}" if counts[name] else "   none"
+                    for counts in pixels.values()
+                ),
+            ]
+            for name in next(iter(pixels.values()))
+        )
+        print_table(["Share of labelled pixels", *pixels], rows)
+        say()
+    for role, found in sets.items():
+        for skipped in found["skipped"] if role != "audit" else ():
+            say(f"Left out of {role}: {skipped}")
+    for note in findings["notes"]:
+        say(f"Note: {note}")
+    for problem in findings["problems"]:
+        say(f"Problem: {problem}\n")
+    say(
+        "No problems."
+        if findings["ok"]
+        else f"{len(findings['problems'])} problem(s) to fix before the job can run."
+    )
+
+
+def _show_plan(document: Document) -> None:
+    import yaml
+
+    say(
+        yaml.safe_dump(
+            document["job"], sort_keys=False, default_flow_style=None, allow_unicode=True, width=200
+        )
+    )
+    rows = (
+        [stage["name"], stage["kind"], stage["steps"] or "", stage["key"][:12], "done" * stage["cached"]]
+        for stage in document["stages"]
+    )
+    print_table(["Stage", "Kind", "Steps", "Key", "Store"], rows)

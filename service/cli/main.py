@@ -1,0 +1,50 @@
+"""The entry point. Exit status: 0 success, 1 the work failed, 2 bad input."""
+
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+import typer
+
+from dpl_core.errors import InputError, WorkError
+from service.cli import local, models, remote, server
+from service.cli.terminal import print_json, say
+from workers.quiet import keep_quiet
+
+app = typer.Typer(
+    help="Adapt a segmentation model to unlabelled images with Dual Path Learning.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (
+    *(server.demo, local.check, local.plan, local.run),
+    *(server.serve, remote.submit, remote.jobs, remote.status, remote.logs, remote.cancel, remote.resume),
+    *(models.predict, models.evaluate, models.export),
+):
+    app.command()(command)
+
+
+def main() -> None:
+    keep_quiet()
+    try:
+        app()
+    except InputError as error:
+        _fail(error.problems, 2)
+    except WorkError as error:
+        _fail([str(error)], 1)
+    except OSError as error:
+        _fail([f"{error.filename}: {error.strerror}" if error.filename else str(error)], 1)
+
+
+def _fail(problems: Sequence[str], status: int) -> NoReturn:
+    for problem in problems:
+        say(f"Error: {problem}", stderr=True)
+    if "--json" in sys.argv:
+        print_json({"ok": False, "problems": list(problems)})
+    sys.exit(status)
+
+
+if __name__ == "__main__":
+    main()

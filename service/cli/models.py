@@ -1,0 +1,116 @@
+"""The commands that use a trained model."""
+
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from dpl_core.errors import InputError
+from service.cli.options import AsJson, Device, Dual, ModelFolder, Overrides
+from service.cli.terminal import Document, file_progress, print_table, report, say
+
+
+def predict(
+    model: ModelFolder,
+    images: Annotated[Path, typer.Argument(metavar="IMAGES", help="An image, a folder or a quoted glob.")],
+    out: Annotated[Path, typer.Option(help="Where the masks go: 8-bit PNGs of class indexes.")],
+    overlays: Annotated[Path | None, typer.Option(help="Also write coloured pictures here.")] = None,
+    dual: Dual = False,
+    scale: Annotated[
+        float | None,
+        typer.Option(
+            min=0.001, max=4, help="Look at each image at this scale, not at the training size. For mosaics."
+        ),
+    ] = None,
+    device: Device = "auto",
+    as_json: AsJson = False,
+) -> None:
+    """Segment images with a model."""
+    from dpl_core.results.model import load_model
+    from dpl_core.results.predict import predict_folder
+
+    loaded = load_model(model, device)
+    with file_progress() as show:
+        progress = partial(show, "Predicting")
+        outcome = predict_folder(
+            loaded, images, out, overlays=overlays, dual=dual, scale=scale, progress=progress
+        )
+    report(outcome, as_json, _show_predicted)
+    if outcome["problems"]:
+        raise typer.Exit(2)
+
+
+def evaluate(
+    model: ModelFolder,
+    job: Annotated[
+        Path | None, typer.Argument(metavar="[JOB]", help="Score on this job's `test` block.")
+    ] = None,
+    images: Annotated[
+        Path | None, typer.Option(help="Or on these images: a folder or a quoted glob.")
+    ] = None,
+    labels: Annotated[Path | None, typer.Option(help="Their masks.")] = None,
+    overrides: Overrides = None,
+    dual: Dual = False,
+    device: Device = "auto",
+    as_json: AsJson = False,
+) -> None:
+    """Score a model on labelled data. Without a job, --set takes a data block's keys: table=FILE."""
+    from dpl_core.plan.documents import parse_overrides, read_job, validate, with_absolute_paths
+    from dpl_core.plan.spec import LabelledData
+    from dpl_core.results.model import load_model
+    from dpl_core.results.predict import evaluate_model
+
+    loaded, score_classes = load_model(model, device), None
+    if job is None:
+        paths = {key: str(path) for key, path in {"images": images, "labels": labels}.items() if path}
+        block = with_absolute_paths({"test": paths | parse_overrides(overrides or [])}, Path.cwd())["test"]
+        data = validate(LabelledData, block)
+    else:
+        resolved = read_job(job, overrides or [])
+        if images or labels or resolved.test is None:
+            raise InputError("give either a job that has a 'test' block, or --images and --labels")
+        if [name.casefold() for name in resolved.classes] != [name.casefold() for name in loaded.classes]:
+            raise InputError(
+                f"classes: the job's differ from the model's, which are {', '.join(loaded.classes)}"
+            )
+        data, score_classes = resolved.test, resolved.score_classes
+    with file_progress() as show:
+        scores = evaluate_model(
+            loaded, data, dual=dual, score_classes=score_classes, progress=partial(show, "Scoring")
+        )
+    report(scores, as_json, _show_scores)
+
+
+def export(
+    model: ModelFolder,
+    out: Annotated[Path, typer.Option(metavar="FILE.onnx", help="The file to write.")],
+    as_json: AsJson = False,
+) -> None:
+    """Write a model as one ONNX graph, from RGB pixels to class indexes."""
+    if out.suffix.lower() != ".onnx" or out.is_dir():
+        raise InputError(f"--out: {out} should be a file that ends in .onnx")
+
+    from dpl_core.results.export import export_onnx
+    from dpl_core.results.model import load_model
+
+    loaded = load_model(model, "cpu")
+    export_onnx(loaded, out)
+    pixel_type = "uint16" if loaded.description.white_level else "uint8"
+    summary = f"Wrote {out}: `images` {pixel_type} [N, H, W, 3] RGB in, `labels` uint8 [N, H, W] out"
+    report({"out": str(out), "input": pixel_type, "classes": loaded.classes}, as_json, lambda _: say(summary))
+
+
+def _show_predicted(outcome: Document) -> None:
+    for problem in outcome["problems"]:
+        say(f"Problem: {problem}", stderr=True)
+    say(f"Wrote {outcome['images']:,} mask(s) to {outcome['out']}")
+    say("Pixel values: " + "; ".join(f"{index} {name}" for index, name in enumerate(outcome["classes"])))
+
+
+def _show_scores(scores: Document) -> None:
+    classes = len(scores["scored_classes"])
+    print_table(["Class", "IoU"], ([name, f"{iou:.1f}"] for name, iou in scores["iou"].items()))
+    for note in (*scores["notes"], *(f"left out {skipped}" for skipped in scores["skipped"])):
+        say(f"Note: {note}")
+    say(f"\nmIoU {scores['miou']:.1f}, over {classes} classes and {scores['images']:,} images")

@@ -1,0 +1,134 @@
+"""The commands that talk to a service."""
+
+import time
+from datetime import datetime
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from service.cli.options import AsJson, Follow, JobFile, JobId, Overrides
+from service.cli.terminal import Document, print_json, print_table, report, say, show_result, time_left
+
+if TYPE_CHECKING:
+    from service.cli.client import Client
+
+
+def submit(
+    job: JobFile, overrides: Overrides = None, follow: Follow = False, as_json: AsJson = False
+) -> None:
+    """Send a job to the service."""
+    from dpl_core.plan.documents import read_job
+
+    document, client = read_job(job, overrides or []).model_dump(mode="json"), _client()
+    _show_or_follow(client, client.request("POST", "/v1/jobs", json=document).json(), follow, as_json)
+
+
+def jobs(
+    limit: Annotated[int, typer.Option(min=1, help="How many, newest first.")] = 50, as_json: AsJson = False
+) -> None:
+    """List the service's jobs."""
+    client, query = _client(), {"limit": min(limit, 200)}
+    items: list[Document] = []
+    while len(items) < limit and query.get("cursor", True):
+        page = client.request("GET", "/v1/jobs", params=query).json()
+        items += page["items"]
+        query["cursor"] = page["next_cursor"]
+    report({"items": items[:limit]}, as_json, _show_jobs)
+
+
+def status(job_id: JobId, follow: Follow = False, as_json: AsJson = False) -> None:
+    """Show a job's state, progress and result."""
+    client = _client()
+    _show_or_follow(client, client.on_job("GET", job_id).json(), follow, as_json)
+
+
+def logs(job_id: JobId, follow: Follow = False, as_json: AsJson = False) -> None:
+    """Print a job's log."""
+    from service.cli.client import ENDED, POLL_SECONDS
+
+    client, offset, lines = _client(), "0", []
+    while True:
+        last_look = not follow or client.on_job("GET", job_id).json()["state"] in ENDED
+        response = client.on_job("GET", job_id, "/logs", params={"offset": offset})
+        offset = response.headers["X-Next-Offset"]
+        if as_json:
+            lines += response.text.splitlines()
+        elif response.text:
+            say(response.text.removesuffix("\n"))
+        if not response.text:
+            if last_look:
+                break
+            time.sleep(POLL_SECONDS)
+    if as_json:
+        print_json({"id": job_id, "lines": lines})
+
+
+def cancel(job_id: JobId, as_json: AsJson = False) -> None:
+    """Stop a job. Its finished stages and last checkpoint are kept."""
+    report(_client().on_job("POST", job_id, "/cancel").json(), as_json, _show_job)
+
+
+def resume(job_id: JobId, follow: Follow = False, as_json: AsJson = False) -> None:
+    """Go on with a failed or cancelled job, from its last checkpoint."""
+    client = _client()
+    _show_or_follow(client, client.on_job("POST", job_id, "/resume").json(), follow, as_json)
+
+
+def conclude(job: Document, as_json: bool) -> None:
+    """Shows a job that has ended, whose state is the command's exit status."""
+    report(job, as_json, _show_job)
+    if job["state"] != "succeeded":
+        raise typer.Exit(2 if job["error"] and job["error"]["kind"] == "input" else 1)
+
+
+def _show_or_follow(client: "Client", job: Document, follow: bool, as_json: bool) -> None:
+    if follow:
+        say(f"Following job {job['id']}; Ctrl-C leaves it running", stderr=True)
+        conclude(client.follow(job["id"]), as_json)
+    else:
+        report(job, as_json, _show_job)
+
+
+def _client() -> "Client":
+    from service.cli.client import Client
+    from service.settings import load_settings
+
+    return Client.from_settings(load_settings())
+
+
+def _activity(job: Document) -> str:
+    if job["waiting_for"]:
+        return f"waiting for {job['waiting_for']}"
+    if job["state"] == "succeeded" or not (progress := job["progress"]):
+        return ""
+    parts = [
+        progress["stage"],
+        f"step {progress['step']}/{progress['steps']}",
+        f"{progress['fraction']:.0%} of the job",
+    ]
+    return ", ".join(filter(None, [*parts, time_left(progress)]))
+
+
+def _show_job(job: Document) -> None:
+    say(
+        f"Job {job['id']} ({job['name']}): {job['state']}" + (f" on {job['device']}" if job["device"] else "")
+    )
+    if activity := _activity(job):
+        say(activity)
+    if job["error"]:
+        say(f"\n{job['error']['message']}\n")
+    if job["result"]:
+        say()
+        show_result(job["result"], job["folder"])
+    if job["mlflow"]["url"]:
+        say(f"MLflow  {job['mlflow']['url']}")
+
+
+def _show_jobs(page: Document) -> None:
+    def row(job: Document) -> list[str]:
+        scores = job["result"]["scores"] if job["result"] else {}
+        submitted = datetime.fromisoformat(job["created_at"]).astimezone().strftime("%Y-%m-%d %H:%M")
+        miou = f"{scores['adapted']['miou']:.1f}" if scores else ""
+        return [job["id"], job["name"], job["state"], submitted, miou, _activity(job)]
+
+    print_table(["Id", "Name", "State", "Submitted", "mIoU", "Progress"], map(row, page["items"]))

@@ -1,0 +1,115 @@
+"""What the commands print. Users' names go out as text, never as markup or control codes."""
+
+import json
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import Any
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn
+from rich.table import Table
+from rich.text import Text
+
+Document = dict[str, Any]
+
+MODELS = {
+    "source_only": "source only",
+    "source_only_long": "source only, trained as long",
+    "adapted": "adapted",
+    "dual": "adapted, both paths",
+}
+
+
+def console(*, stderr: bool = False) -> Console:
+    made = Console(stderr=stderr, markup=False, highlight=False, emoji=False)
+    if not made.is_terminal:
+        made.width = 1000  # Lines that go to a file or a pipe are not folded.
+    return made
+
+
+def plain(value: Any) -> str:
+    return re.sub(
+        r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]", lambda match: ascii(match[0])[1:-1], str(value)
+    )
+
+
+def say(text: str = "", *, stderr: bool = False) -> None:
+    console(stderr=stderr).print(plain(text), soft_wrap=True)
+
+
+def print_json(document: Any) -> None:
+    print(json.dumps(document, indent=2))
+
+
+def report(document: Document, as_json: bool, show: Callable[[Document], None]) -> None:
+    (print_json if as_json else show)(document)
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    table = Table(box=None, pad_edge=False)
+    for heading in headings:
+        table.add_column(heading, overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(plain(cell)) for cell in row))
+    console().print(table)
+
+
+def show_result(result: Document, folder: str) -> None:
+    if result["scores"]:
+        print_table(
+            ["Model", "mIoU"],
+            ((MODELS[name], f"{each['miou']:.1f}") for name, each in result["scores"].items()),
+        )
+        say()
+    for note in result["notes"]:
+        say(f"Note: {note}")
+    say(result["verdict"])
+    say(f"\nReport  {folder}/report.html\nResult  {folder}/result.json\nModel   {folder}/model")
+
+
+def time_left(progress: Document) -> str:
+    return "" if progress.get("eta_seconds") is None else f"{timedelta(seconds=progress['eta_seconds'])} left"
+
+
+def _bars() -> Progress:
+    columns = [
+        TextColumn("{task.description:34}", markup=False),
+        BarColumn(),
+        TextColumn("{task.fields[note]}"),
+    ]
+    stream = console(stderr=True)
+    return Progress(*columns, console=stream, transient=True, disable=not stream.is_terminal)
+
+
+@contextmanager
+def file_progress() -> Iterator[Callable[[str, int, int], None]]:
+    """Yields a function of what is being done, the files done, and the files in all."""
+    with _bars() as bars:
+        task = bars.add_task("", note="", total=None)
+        yield lambda what, done, total: bars.update(
+            task, description=what, completed=done, total=total, note=f"{done}/{total}"
+        )
+
+
+@contextmanager
+def job_progress() -> Iterator[Callable[[Document], None]]:
+    """Yields a function of a job's `progress`. Off a terminal it prints a line for each stage."""
+    with _bars() as bars:
+        whole, part = bars.add_task("job", total=1, note=""), bars.add_task("", total=None, note="")
+        shown = None
+
+        def show(progress: Document) -> None:
+            nonlocal shown
+            stage, note = progress["stage"], f"{progress['fraction']:4.0%} {time_left(progress)}"
+            bars.update(whole, completed=progress["fraction"], note=note)
+            step, steps = progress["step"], progress["steps"]
+            bars.update(
+                part, description=stage, completed=step, total=steps, note=f"{step}/{steps}" * (steps > 1)
+            )
+            if bars.disable and stage != shown:
+                say(f"{stage:36} {note}".rstrip(), stderr=True)
+            shown = stage
+
+        yield show

@@ -1,0 +1,33 @@
+"""The demo's scenes and job. It starts from random weights, so that it downloads nothing."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import yaml
+
+from dpl_core.data.scenes import CLASSES, write_scenes
+from dpl_core.plan.documents import read_job
+from dpl_core.plan.spec import Job
+
+JOB = {
+    "name": "day-to-dusk-demo",
+    "preset": "compact",
+    "classes": list(CLASSES),
+    "source": {"images": "source/images", "labels": "source/labels"},
+    "target": {"images": "target/images"},
+    "test": {"images": "test/images", "labels": "test/labels"},
+    "size": [96, 64],
+    "rounds": 2,
+    "warmup_rounds": 1,
+    "segmenter": {"backbone": "test_resnet", "pretrained": False, "head_width": 32},
+    "steps": {"source": 200, "translator": 250, "pretrain": 100, "warmup": 50, "dpit": 200, "round": 100},
+    "training": {"crop": [96, 64], "learning_rate": 0.001, "batch_norm": "trained"},
+    "adversarial": {"width": 8},
+    "translator": {"width": 8, "crop": [64, 64], "learning_rate": 0.002},
+}
+
+
+def write_demo(folder: Path, overrides: Sequence[str]) -> Job:
+    write_scenes(folder, train=100, test=40, size=(144, 96))
+    (folder / "job.yaml").write_text(yaml.safe_dump(JOB, sort_keys=False, default_flow_style=None))
+    return read_job(folder / "job.yaml", overrides)

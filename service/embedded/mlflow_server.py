@@ -1,0 +1,38 @@
+"""An MLflow server on loopback, with its runs and artifacts under `DPL_HOME`."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from dpl_core.errors import InputError
+from service.embedded.processes import LOOPBACK, Server, free_port, log_file, running
+from service.settings import Settings
+from workers.quiet import QUIET
+
+USUAL_PORT = 5050
+
+
+@contextmanager
+def mlflow_server(settings: Settings) -> Iterator[Server]:
+    folder = settings.home / "mlflow"
+    folder.mkdir(exist_ok=True)
+    port = free_port(settings.mlflow_port or USUAL_PORT)
+    if settings.mlflow_port not in (0, port):
+        raise InputError(f"port {settings.mlflow_port} is in use; choose another with --mlflow-port")
+    command = [
+        *(sys.executable, "-m", "mlflow", "server"),
+        f"--host={LOOPBACK}",
+        f"--port={port}",
+        "--workers=1",
+        f"--backend-store-uri=sqlite:///{folder / 'mlflow.db'}",
+        f"--artifacts-destination={folder / 'artifacts'}",
+    ]
+    environment = {
+        **{name: value for name, value in os.environ.items() if not name.startswith("MLFLOW_")},
+        **QUIET,
+        "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",  # Saves a dozen processes and 3 GB.
+        "PATH": str(folder),  # It would call Docker at start, if it found it.
+    }
+    with running(command, environment, folder) as process:
+        yield Server("MLflow", f"http://{LOOPBACK}:{port}", process, log_file(folder), "/health")

@@ -1,0 +1,63 @@
+"""A Ray head that listens on loopback alone, asks for a token, and contacts nothing."""
+
+import os
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from service.embedded.processes import LOOPBACK, Server, free_port, log_file, running
+from service.settings import Settings
+from service.tokens import stored_token
+from workers.quiet import QUIET
+
+OBJECT_STORE_BYTES = 200 * 2**20  # Only the plan passes through it.
+
+
+@contextmanager
+def ray_head(settings: Settings) -> Iterator[Server]:
+    folder = settings.home / "ray"
+    token = stored_token(folder / "token")
+    # Ray's dashboard probes cloud metadata addresses unless this file is in its home folder.
+    (folder / "ray_bootstrap_config.yaml").write_text("{}\n")
+    port, dashboard_port = free_port(), free_port()
+    # Under /tmp, since Ray's socket paths must be short and TMPDIR often is not.
+    with tempfile.TemporaryDirectory(prefix="dpl-", dir="/tmp", ignore_cleanup_errors=True) as scratch:
+        options = {
+            "node-ip-address": LOOPBACK,
+            "dashboard-host": LOOPBACK,
+            "port": port,
+            "dashboard-port": dashboard_port,
+            "dashboard-agent-listen-port": 0,
+            "min-worker-port": 0,
+            "max-worker-port": 0,
+            "object-store-memory": OBJECT_STORE_BYTES,
+            "temp-dir": scratch,
+            "num-cpus": settings.cpus,
+            "num-gpus": settings.gpus,
+        }
+        flags = [f"--{name}={value}" for name, value in options.items() if value is not None]
+        command = [sys.executable, "-m", "ray.scripts.scripts", "start", "--head", "--block", *flags]
+        with running(command, _environment(folder, port), folder) as process:
+            yield Server(
+                "Ray", f"http://{LOOPBACK}:{dashboard_port}", process, log_file(folder), "/api/jobs/", token
+            )
+
+
+def _environment(folder: Path, port: int) -> dict[str, str]:
+    loopback_interface = "lo0" if sys.platform == "darwin" else "lo"
+    return {
+        # These follow HOME, which is replaced below; the user's own values win.
+        "XDG_CACHE_HOME": str(Path.home() / ".cache"),
+        "PYTHONUSERBASE": str(Path.home() / ".local"),
+        **os.environ,
+        **QUIET,
+        "HOME": str(folder),
+        "RAY_ADDRESS": f"{LOOPBACK}:{port}",
+        "RAY_AUTH_MODE": "token",
+        "RAY_AUTH_TOKEN": stored_token(folder / "token"),
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # On Linux too, this keeps Ray off the outside address.
+        "GLOO_SOCKET_IFNAME": loopback_interface,
+        "NCCL_SOCKET_IFNAME": loopback_interface,
+    }

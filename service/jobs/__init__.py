@@ -1,0 +1,1 @@
+"""Jobs in SQL, and the loops that move them along."""

@@ -1,0 +1,55 @@
+"""A Ray cluster, through the REST API of its dashboard."""
+
+import shlex
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import httpx
+
+from workers.quiet import QUIET
+
+ACTIVE = ("PENDING", "RUNNING")
+MAX_NODES = 10_000
+
+Node = dict[str, float]  # `CPU` and `GPU`, as the node declares them.
+
+
+@dataclass(frozen=True)
+class Cluster:
+    http: httpx.Client
+    python: str
+    embedded: bool  # One machine, which cannot grow.
+
+    def nodes(self) -> list[Node]:
+        query = {
+            "filter_keys": "state",
+            "filter_predicates": "=",
+            "filter_values": "ALIVE",
+            "limit": str(MAX_NODES),
+        }
+        listing = self.http.get("/api/v0/nodes", params=query).raise_for_status().json()
+        totals = (node["resources_total"] for node in listing["data"]["result"]["result"])
+        return [{kind: total.get(kind, 0) for kind in ("CPU", "GPU")} for total in totals]
+
+    def submit(self, attempt_id: str, attempt_file: Path) -> None:
+        entrypoint = shlex.join([self.python, "-m", "workers.driver", str(attempt_file)])
+        request = {"submission_id": attempt_id, "entrypoint": entrypoint, "runtime_env": {"env_vars": QUIET}}
+        response = self.http.post("/api/jobs/", json=request)
+        if "already exists" not in response.text:
+            response.raise_for_status()
+
+    def look_up(self, attempt_id: str) -> dict[str, Any] | None:
+        """Ray's `status` and `message`; None for a job that it does not know, as after a restart."""
+        response = self.http.get(f"/api/jobs/{attempt_id}")
+        return None if response.status_code == httpx.codes.NOT_FOUND else response.raise_for_status().json()
+
+    def stop(self, attempt_id: str) -> None:
+        self.http.post(f"/api/jobs/{attempt_id}/stop").raise_for_status()
+
+
+def connect(url: str, token: str | None, *, python: str, embedded: bool) -> Cluster:
+    headers = {"Authorization": f"Bearer {token}"} if token else {}
+    return Cluster(
+        httpx.Client(base_url=url, headers=headers, timeout=30, trust_env=not embedded), python, embedded
+    )

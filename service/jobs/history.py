@@ -1,0 +1,33 @@
+"""A job's events: its transitions from SQL and its event log, as one resumable sequence."""
+
+from heapq import merge
+from itertools import islice
+
+from sqlalchemy import select
+
+from dpl_core.store.events import Event, EventLog
+from service.jobs.database import Database
+from service.jobs.tables import TransitionRow
+
+START = "0-0"
+CURSOR_PATTERN = r"^\d{1,9}-\d{1,18}$"  # The last transition's version, and the offset in the log.
+
+
+def events_after(database: Database, job_id: str, log: EventLog, cursor: str, limit: int) -> list[Event]:
+    """Each event's `id` is the cursor to go on from."""
+    version, offset = map(int, cursor.split("-"))
+    later = select(TransitionRow).where(TransitionRow.job_id == job_id, TransitionRow.version > version)
+    with database() as session:
+        rows = session.scalars(later.order_by(TransitionRow.version).limit(limit)).all()
+    transitions = (
+        (row.version, 0, {"type": "state", "time": row.time, "state": row.state, "reason": row.reason})
+        for row in rows
+    )
+    logged = ((0, end, event) for end, event in log.read(offset))
+    events = []
+    for new_version, end, event in islice(
+        merge(transitions, logged, key=lambda entry: entry[2]["time"]), limit
+    ):
+        version, offset = max(version, new_version), max(offset, end)
+        events.append({"id": f"{version}-{offset}", **event})
+    return events

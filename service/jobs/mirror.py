@@ -1,0 +1,68 @@
+"""Keeps MLflow up to date with the jobs, apart from the training, which never waits for it."""
+
+import logging
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Any
+
+from sqlalchemy import select, update
+
+from service.jobs.database import Database
+from service.jobs.tables import JobRow, State
+from service.settings import Settings
+from workers.tracking import RunMirror, is_gone, open_run
+
+logger = logging.getLogger(__name__)
+
+EVENTS_AT_ONCE = 500
+
+
+@dataclass
+class Mirror:
+    database: Database
+    client: Any  # An MlflowClient.
+    settings: Settings
+    runs: dict[str, RunMirror] = field(default_factory=dict)
+    failing: set[str] = field(default_factory=set)
+
+    def tick(self) -> None:
+        behind = (JobRow.mirrored_version != JobRow.version) | (JobRow.state == State.RUNNING)
+        with self.database() as session:
+            jobs = session.scalars(select(JobRow).where(behind).order_by(JobRow.number)).all()
+        for job in jobs:
+            try:
+                self._catch_up(job)
+                self.failing.discard(job.id)
+            except Exception as error:  # One job's trouble must not hold up the others.
+                if is_gone(error):
+                    self._record(job, mirrored_version=job.version)
+                elif job.id not in self.failing:
+                    logger.warning("Job %s will reach MLflow later: %s", job.id, error)
+                    self.failing.add(job.id)
+
+    def _catch_up(self, job: JobRow) -> None:
+        run = self.runs.get(job.id) or self._open(job)
+        events = run.folder.events.read(job.mirrored_offset)
+        while batch := list(islice(events, EVENTS_AT_ONCE)):
+            run.mirror([event for _, event in batch])
+            self._record(job, mirrored_offset=batch[-1][0])
+        if job.mirrored_version != job.version:
+            run.set_state(job.state, job.error["message"] if job.error else None)
+            self._record(job, mirrored_version=job.version)
+        if job.state != State.RUNNING:
+            del self.runs[job.id]
+
+    def _open(self, job: JobRow) -> RunMirror:
+        experiment_id, run_id = job.mlflow_experiment_id, job.mlflow_run_id
+        if not (experiment_id and run_id):
+            experiment_id, run_id = open_run(self.client, job.id, job.document, job.created_at)
+            self._record(job, mlflow_experiment_id=experiment_id, mlflow_run_id=run_id)
+        folder = self.settings.job_folder(job.id)
+        self.runs[job.id] = RunMirror(
+            self.client, experiment_id, run_id, job.document, folder, self.settings.store
+        )
+        return self.runs[job.id]
+
+    def _record(self, job: JobRow, **values: Any) -> None:
+        with self.database.begin() as session:
+            session.execute(update(JobRow).where(JobRow.id == job.id).values(values))

@@ -1,0 +1,50 @@
+"""What a job needs of the cluster, and whether that is free."""
+
+from collections.abc import Sequence
+
+from dpl_core.plan.spec import Resources
+from service.jobs.cluster import Node
+from workers.attempt import Placement
+
+CPUS_PER_GPU = 8  # At most, for loading data.
+
+
+def place(resources: Resources, nodes: Sequence[Node]) -> Placement:
+    """By default a CPU job takes one node's cores, and a GPU worker its GPU's share of them."""
+    with_gpus = [node for node in nodes if node["GPU"] >= 1]
+    device = resources.device if resources.device != "auto" else "cuda" if with_gpus else "cpu"
+    if device == "cuda":
+        cpus = (
+            min([CPUS_PER_GPU, *(int(node["CPU"] // node["GPU"]) for node in with_gpus)]) if with_gpus else 1
+        )
+    else:
+        cpus = max(1, int(max((node["CPU"] for node in nodes), default=0)) // resources.workers)
+    return Placement(device=device, workers=resources.workers, cpus=resources.cpus or cpus)
+
+
+def shortfall(placement: Placement, nodes: Sequence[Node]) -> str | None:
+    """What the cluster lacks even when idle."""
+    if placement.device == "cuda" and not any(node["GPU"] for node in nodes):
+        return "a GPU, and the cluster has none"
+    if (room := _room(placement, nodes)) < placement.workers:
+        each = f"{placement.cpus} CPU(s){' and a GPU' * (placement.device == 'cuda')}"
+        return f"{placement.workers} worker(s) with {each} each, and the cluster has room for {room}"
+    return None
+
+
+def contention(placement: Placement, nodes: Sequence[Node], claims: Sequence[Placement]) -> str | None:
+    """What the jobs that are running, or ahead in the queue, leave too little of."""
+    for kind in ("GPU", "CPU"):
+        needed, total = placement.total()[kind], int(sum(node[kind] for node in nodes))
+        free = max(0, total - sum(claim.total()[kind] for claim in claims))
+        if needed > free:
+            return f"{needed} {kind}(s); earlier jobs leave {free} of {total} free"
+    return None
+
+
+def _room(placement: Placement, nodes: Sequence[Node]) -> int:
+    def workers_on(node: Node) -> float:
+        by_cpus = node["CPU"] // placement.cpus if placement.cpus else node["GPU"]
+        return min(by_cpus, node["GPU"]) if placement.device == "cuda" else by_cpus
+
+    return int(sum(map(workers_on, nodes)))

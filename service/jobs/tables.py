@@ -1,0 +1,79 @@
+"""The SQL tables. Times are seconds since the epoch. Each change needs a migration."""
+
+from enum import StrEnum
+from typing import Any
+
+from sqlalchemy import JSON, BigInteger, Double, ForeignKey, MetaData, String, Text
+from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
+
+
+class State(StrEnum):
+    QUEUED = "queued"
+    RUNNING = "running"
+    PAUSED = "paused"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+
+ENDED = (State.SUCCEEDED, State.FAILED, State.CANCELLED)
+
+
+class Table(DeclarativeBase):
+    metadata = MetaData(
+        naming_convention={
+            "pk": "pk_%(table_name)s",
+            "fk": "fk_%(table_name)s_%(column_0_name)s",
+            "uq": "uq_%(table_name)s_%(column_0_name)s",
+            "ix": "ix_%(table_name)s_%(column_0_name)s",
+        }
+    )
+    type_annotation_map = {dict[str, Any]: JSON(none_as_null=True), float: Double}  # noqa: RUF012
+
+
+class JobRow(Table):
+    __tablename__ = "jobs"
+
+    number: Mapped[int] = mapped_column(primary_key=True)  # The order of submission.
+    id: Mapped[str] = mapped_column(String(32), unique=True)
+    idempotency_key: Mapped[str | None] = mapped_column(String(255), unique=True)
+    document: Mapped[dict[str, Any]]  # With the preset filled in, so that later presets change nothing.
+    state: Mapped[str] = mapped_column(String(16), index=True)
+    version: Mapped[int]  # Counts the transitions.
+    created_at: Mapped[float]
+    updated_at: Mapped[float]
+    attempts: Mapped[int] = mapped_column(default=0)
+    placement: Mapped[dict[str, Any] | None]
+    log_offset: Mapped[int] = mapped_column(BigInteger, default=0)  # Where the last attempt's events begin.
+    waiting_for: Mapped[str | None] = mapped_column(Text)
+    error: Mapped[dict[str, Any] | None]
+    mlflow_experiment_id: Mapped[str | None] = mapped_column(String(64))
+    mlflow_run_id: Mapped[str | None] = mapped_column(String(64))
+    mirrored_version: Mapped[int] = mapped_column(default=0)
+    mirrored_offset: Mapped[int] = mapped_column(BigInteger, default=0)
+
+
+class TransitionRow(Table):
+    __tablename__ = "transitions"
+
+    job_id: Mapped[str] = mapped_column(ForeignKey("jobs.id"), primary_key=True)
+    version: Mapped[int] = mapped_column(primary_key=True)
+    time: Mapped[float]
+    state: Mapped[str] = mapped_column(String(16))
+    reason: Mapped[str] = mapped_column(Text)
+
+
+class AttemptRow(Table):
+    """An attempt holds its resources until `ended_at` is set, which may be after its job has moved on."""
+
+    __tablename__ = "attempts"
+
+    id: Mapped[str] = mapped_column(String(64), primary_key=True)  # Also Ray's submission id.
+    job_id: Mapped[str] = mapped_column(ForeignKey("jobs.id"), index=True)
+    job_version: Mapped[int]  # It is the job's current attempt until the job's version moves.
+    placement: Mapped[dict[str, Any]]
+    submitted: Mapped[bool] = mapped_column(default=False)
+    started_at: Mapped[float]
+    ended_at: Mapped[float | None] = mapped_column(index=True)
+
+    job: Mapped[JobRow] = relationship(lazy="joined")

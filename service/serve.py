@@ -1,0 +1,159 @@
+"""The whole service, from start to stop."""
+
+import logging
+import os
+import socket
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+
+import uvicorn
+from filelock import FileLock, Timeout
+
+from dpl_core.errors import InputError, WorkError
+from service.api.app import create_app
+from service.api.context import Context
+from service.embedded.mlflow_server import mlflow_server
+from service.embedded.processes import LOOPBACK, Server
+from service.embedded.ray_head import ray_head
+from service.jobs.cluster import connect
+from service.jobs.database import open_database
+from service.jobs.reconciler import Reconciler
+from service.settings import Settings
+from service.tokens import stored_token
+
+logger = logging.getLogger(__name__)
+
+TICK_SECONDS = 1.0
+
+
+@dataclass(frozen=True)
+class RunningService:
+    url: str
+    mlflow_url: str
+    ray_url: str
+    token: str = field(repr=False)
+    servers: tuple[Server, ...]
+
+    def require_running(self) -> None:
+        for server in self.servers:
+            server.require_running()
+
+
+@contextmanager
+def running_service(settings: Settings) -> Iterator[RunningService]:
+    for root in settings.data_root:
+        if not root.is_dir():
+            raise InputError(f"--data-root: {root} is not a folder")
+    settings.home.mkdir(parents=True, exist_ok=True, mode=0o700)
+    with ExitStack() as stack:
+        stack.enter_context(_only_service(settings))
+        listener = stack.enter_context(_listen(settings))
+        token = settings.token.get_secret_value() if settings.token else stored_token(settings.token_file)
+        default_database = f"sqlite:///{settings.home / 'jobs.db'}"
+        database = open_database(
+            settings.database_url.get_secret_value() if settings.database_url else default_database
+        )
+
+        mlflow = None if settings.mlflow_url else stack.enter_context(mlflow_server(settings))
+        ray = None if settings.ray_url else stack.enter_context(ray_head(settings))
+        servers = tuple(server for server in (ray, mlflow) if server)
+        for server in servers:
+            server.wait_until_ready()
+        if ray:
+            cluster = connect(ray.url, ray.token, python=sys.executable, embedded=True)
+        else:
+            ray_token = settings.ray_token.get_secret_value() if settings.ray_token else None
+            cluster = connect(str(settings.ray_url), ray_token, python="python", embedded=False)
+        mlflow_url = mlflow.url if mlflow else str(settings.mlflow_url).rstrip("/")
+
+        context = Context(settings, database, cluster, mlflow_url, token)
+        stack.enter_context(_repeating(Reconciler(database, cluster, settings).tick))
+        stack.enter_context(_repeating(_mirror_tick(context)))
+        url = stack.enter_context(_api(context, listener))
+        yield RunningService(url, mlflow_url, str(cluster.http.base_url).rstrip("/"), token, servers)
+
+
+@contextmanager
+def _only_service(settings: Settings) -> Iterator[None]:
+    try:
+        held = FileLock(settings.home / "service.lock", timeout=0).acquire()
+    except Timeout:
+        raise InputError(
+            f"another `dpl serve` is using {settings.home}; stop it, or set another DPL_HOME"
+        ) from None
+    with held:
+        yield
+
+
+def _listen(settings: Settings) -> socket.socket:
+    """Before anything else starts, so that a taken port is reported at once."""
+    family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
+    try:
+        return socket.create_server((settings.host, settings.port), family=family)
+    except OSError as error:
+        raise InputError(
+            f"cannot listen on {settings.host}:{settings.port} ({error.strerror}); try --port"
+        ) from None
+
+
+def _mirror_tick(context: Context) -> Callable[[], None]:
+    # The client's defaults block for four minutes on a dead server; the next tick is the retry.
+    os.environ.update(
+        MLFLOW_HTTP_REQUEST_MAX_RETRIES="0",
+        MLFLOW_HTTP_REQUEST_TIMEOUT="60",
+        MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT="true",
+        MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR="false",
+        no_proxy=",".join(filter(None, [os.environ.get("no_proxy") or os.environ.get("NO_PROXY"), LOOPBACK])),
+    )
+    from mlflow import MlflowClient
+
+    from service.jobs.mirror import Mirror
+
+    return Mirror(context.database, MlflowClient(context.mlflow_url), context.settings).tick
+
+
+@contextmanager
+def _repeating(tick: Callable[[], None]) -> Iterator[None]:
+    stopping = threading.Event()
+
+    def repeat() -> None:
+        while not stopping.wait(TICK_SECONDS):
+            try:
+                tick()
+            except Exception:
+                logger.exception("A background task failed, and will try again")
+
+    thread = threading.Thread(target=repeat, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        stopping.set()
+        thread.join(timeout=5)
+
+
+@contextmanager
+def _api(context: Context, listener: socket.socket) -> Iterator[str]:
+    host, port = listener.getsockname()[:2]
+    host = {"0.0.0.0": LOOPBACK, "::": "::1"}.get(host, host)
+    url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+    server = uvicorn.Server(
+        uvicorn.Config(create_app(context), log_level="warning", timeout_graceful_shutdown=2)
+    )
+    thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
+    thread.start()
+    try:
+        while not server.started:
+            if not thread.is_alive():
+                raise WorkError("the API did not start; the lines above give the cause")
+            time.sleep(0.05)
+        context.settings.url_file.write_text(url)
+        yield url
+    finally:
+        context.settings.url_file.unlink(missing_ok=True)
+        server.should_exit = True
+        thread.join(timeout=10)

@@ -1,0 +1,15 @@
+"""Secrets that the service makes for itself."""
+
+import secrets
+from pathlib import Path
+
+from dpl_core.store.files import replacing
+
+
+def stored_token(path: Path) -> str:
+    """Made on first use, in a file that only its owner can read."""
+    if not (path.exists() and path.read_text().strip()):
+        with replacing(path) as draft:
+            draft.touch(mode=0o600)
+            draft.write_text(secrets.token_hex(32))
+    return path.read_text().strip()

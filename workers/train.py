@@ -1,0 +1,107 @@
+"""Runs a plan's stages in one Ray Train `fit()`."""
+
+import logging
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import ray
+import ray.train
+import torch
+import torch.distributed as distributed
+from ray.train.backend import Backend
+from ray.train.torch import TorchConfig, TorchTrainer, get_device
+
+from dpl_core.errors import InputError, WorkError, describe
+from dpl_core.plan.compile import Plan
+from dpl_core.run import execute_plan
+from dpl_core.store.stages import Store
+from dpl_core.training.devices import local_device
+from dpl_core.training.team import Team
+from workers.attempt import Attempt
+from workers.logs import log_to
+
+logger = logging.getLogger(__name__)
+
+
+def train_on_ray(plan: Plan, attempt: Attempt) -> None:
+    store, folder, placement = Store(attempt.store), attempt.job_folder, attempt.placement
+    if all(map(store.has, plan.stages)):
+        return execute_plan(plan, store, folder, Team(torch.device("cpu")), folder.events.append)
+    folder.events.append(
+        "progress", stage="starting workers", step=0, steps=1, fraction=0.0, eta_seconds=None
+    )
+    ray.init(address="auto")
+    with tempfile.TemporaryDirectory(prefix=".train-", dir=folder.path) as scratch:
+        trainer = TorchTrainer(
+            _work,
+            train_loop_config={"plan": plan, "attempt": attempt, "scratch": Path(scratch)},
+            torch_config=OneMachineConfig() if attempt.single_machine else TorchConfig(),
+            scaling_config=ray.train.ScalingConfig(
+                num_workers=placement.workers,
+                use_gpu=placement.device == "cuda",
+                resources_per_worker={"CPU": placement.cpus},
+            ),
+            run_config=ray.train.RunConfig(name=attempt.id, storage_path=scratch),
+        )
+        try:
+            trainer.fit()
+        except ray.train.WorkerGroupError as error:
+            raise _real_cause(error) from None
+    return None
+
+
+class _OneMachineBackend(Backend):
+    share_cuda_visible_devices = True
+
+
+@dataclass
+class OneMachineConfig(TorchConfig):
+    """Leaves the process group to `_work`: the stock backend's TCP store listens on every interface."""
+
+    @property
+    def backend_cls(self) -> type[Backend]:
+        return _OneMachineBackend
+
+
+def _work(config: dict[str, Any]) -> None:
+    plan, attempt = config["plan"], config["attempt"]
+    folder, context = attempt.job_folder, ray.train.get_context()
+    rank, size = context.get_world_rank(), context.get_world_size()
+    log_to(folder.log)
+    logging.getLogger("dpl_core").setLevel(logging.ERROR if rank else logging.INFO)
+    folder.events.append("worker_started", rank=rank, gpus=[str(gpu) for gpu in ray.get_gpu_ids()])
+    try:
+        team = Team(_assigned_device(attempt), rank, size)
+        if size > 1 and attempt.single_machine:
+            backend = "nccl" if team.device.type == "cuda" else "gloo"
+            meeting = f"file://{config['scratch']}/meeting"
+            distributed.init_process_group(backend, init_method=meeting, rank=rank, world_size=size)
+        execute_plan(plan, Store(attempt.store), folder, team, folder.events.append)
+    except (InputError, WorkError):
+        raise
+    except Exception as error:
+        logger.exception("Worker %d failed", rank)
+        raise WorkError(describe(error)) from None
+
+
+def _assigned_device(attempt: Attempt) -> torch.device:
+    if attempt.placement.device != "cuda":
+        return local_device(attempt.placement.device)
+    if not torch.cuda.is_available():
+        raise WorkError(
+            "Ray gave this worker a GPU, but torch cannot use it. "
+            "Check the node's NVIDIA driver and its torch build, or ask for 'device: cpu'."
+        )
+    return get_device()
+
+
+def _real_cause(error: Any) -> Exception:
+    failures = list(error.worker_failures.values())
+    own = (failure for failure in failures if isinstance(failure, InputError | WorkError))
+    logger.debug("Ray Train reported: %s", error)
+    return next(own, None) or WorkError(
+        "a training worker died, most often because the machine ran out of memory or the process was killed. "
+        "Resume the job to go on from its last checkpoint."
+    )
