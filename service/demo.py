@@ -23,7 +23,7 @@ JOB = {
     "steps": {"source": 200, "translator": 250, "pretrain": 100, "warmup": 50, "dpit": 200, "round": 100},
     "training": {"crop": [96, 64], "learning_rate": 0.001, "batch_norm": "trained"},
     "adversarial": {"width": 8},
-    "translator": {"width": 8, "crop": [64, 64], "learning_rate": 0.002},
+    "translator": {"width": 8, "crop": [64, 64]},
 }
 
 

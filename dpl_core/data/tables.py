@@ -14,7 +14,7 @@ COLOUR_HEADINGS = ("rgb", "color", "colour", "colorrgb", "colourrgb", "hex")
 CHANNEL_HEADINGS = (("r", "g", "b"), ("red", "green", "blue"))
 
 LABELMAP_LINE = re.compile(r"([^:]+):\s*(\d+\s*,\s*\d+\s*,\s*\d+)\s*(?::.*)?")
-NUMBER = re.compile(r"-?\d{1,10}(?:[.,]0*)?")
+NUMBER = re.compile(r"-?\d{1,10}(?:[.,]0{1,2})?")  # 7.0 is 7, but 7.000 may be 7000.
 
 Row = tuple[int, list[str]]  # Line number, cells.
 

@@ -1,15 +1,18 @@
 """The generator of the CycleGAN."""
 
+import torch
 from torch import Tensor, nn
 
 from dpl_core.networks.segmenter import upsample
+
+MAX_GAIN = 16
 
 
 class Generator(nn.Module):
     """Relights an image in [0, 1] by a gain and an offset for each pixel and colour.
 
-    It starts as the identity and cannot move edges, so it is useful after a few hundred steps. It has no
-    normalisation, so crops, tiles and whole images are translated alike.
+    It cannot move edges, so it is useful after a few hundred steps. It has no normalisation, so crops,
+    tiles and whole images are translated alike.
     """
 
     def __init__(self, width: int) -> None:
@@ -23,6 +26,16 @@ class Generator(nn.Module):
         self.lighting = nn.Conv2d(2 * width, 6, 1)
         for parameter in self.lighting.parameters():
             nn.init.zeros_(parameter)
+
+    @torch.no_grad()
+    def match_colours(self, home: Tensor, away: Tensor) -> None:
+        """Starts as the map from one domain's colour mean and spread, [2, 3], to the other's.
+
+        From the identity it would never start: the kink of the L1 cycle loss holds it there.
+        """
+        gain = (away[1] / home[1]).clamp(1 / MAX_GAIN, MAX_GAIN)
+        offset = (2 * away[0] - 1) - gain * (2 * home[0] - 1)
+        self.lighting.get_parameter("bias").copy_(torch.cat([gain - 1, offset]))
 
     def forward(self, images: Tensor) -> Tensor:
         centred = images * 2 - 1

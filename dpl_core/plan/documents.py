@@ -17,6 +17,7 @@ Document = dict[str, Any]
 Shape = TypeVar("Shape", bound=BaseModel)
 
 TOO_DEEP = f"the document is nested more than {MAX_DOCUMENT_DEPTH} levels deep"
+TOO_MANY = f"the document has more than {MAX_DOCUMENT_VALUES:,} values"
 
 
 class _TextLoader(yaml.SafeLoader):
@@ -26,6 +27,14 @@ class _TextLoader(yaml.SafeLoader):
         first: [(tag, pattern) for tag, pattern in resolvers if tag.endswith((":null", ":merge"))]
         for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
     }
+
+    values_read = 0
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        self.values_read += 1
+        if self.values_read > MAX_DOCUMENT_VALUES:
+            raise InputError(TOO_MANY)
+        return super().compose_node(parent, index)
 
     def compose_document(self) -> Any:
         root = super().compose_document()
@@ -42,7 +51,7 @@ def _refuse_sprawl(root: yaml.Node | None) -> None:
         if depth > MAX_DOCUMENT_DEPTH:
             raise InputError(TOO_DEEP)
         if seen + len(waiting) > MAX_DOCUMENT_VALUES:
-            raise InputError(f"the document has more than {MAX_DOCUMENT_VALUES:,} values")
+            raise InputError(TOO_MANY)
         if isinstance(node, yaml.MappingNode):
             _without_repeats([(str(key.value), value) for key, value in node.value])
             waiting += [(part, depth + 1) for pair in node.value for part in pair]

@@ -5,7 +5,8 @@ from typing import Any
 DEFAULT_PRESET = "compact"
 
 PRESETS: dict[str, dict[str, Any]] = {
-    "compact": {},
+    # Under CycleGAN's usual weights of 10 and 5, so small a generator hardly changes an image.
+    "compact": {"translator": {"cycle_weight": 2, "identity_weight": 0}},
     "smoke": {
         "rounds": 1,
         "warmup_rounds": 1,

@@ -1,4 +1,4 @@
-"""Every setting of the method. The defaults are the `compact` preset."""
+"""Every setting of the method. Presets are changes to these defaults."""
 
 from difflib import get_close_matches
 from pathlib import Path

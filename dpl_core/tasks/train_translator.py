@@ -8,7 +8,10 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Adam
 
+from dpl_core.data.images import to_unit_range
+from dpl_core.data.pictures import examples
 from dpl_core.data.sampling import Crops
+from dpl_core.data.sets import Images
 from dpl_core.method.losses import FAKE, REAL, least_squares_loss, perceptual_loss, reconstruction_loss
 from dpl_core.networks.discriminators import held_fixed, patch_discriminator
 from dpl_core.networks.translator import Generator
@@ -29,6 +32,7 @@ from dpl_core.training.optimizers import constant_then_linear
 from dpl_core.training.pool import ImagePool
 from dpl_core.training.team import Team
 
+COLOUR_SAMPLE = 200
 DOMAINS = ("source", "target")
 DIRECTIONS: tuple[Direction, ...] = get_args(Direction)
 
@@ -38,12 +42,7 @@ class TranslatorObjective(nn.Module):
         super().__init__()
         self.stage = stage
         width = stage.settings.width
-        self.generators = nn.ModuleDict(
-            {
-                way: stored_generator(store, stage.start, way) if stage.start else Generator(width)
-                for way in DIRECTIONS
-            }
-        )
+        self.generators = nn.ModuleDict(_starting_generators(stage, store))
         self.discriminators = nn.ModuleDict({domain: patch_discriminator(width) for domain in DOMAINS})
         self.pools = nn.ModuleDict({domain: ImagePool(stage.settings.pool, team) for domain in DOMAINS})
         # A plain dict keeps the frozen segmenters out of the checkpoints.
@@ -73,9 +72,12 @@ class TranslatorObjective(nn.Module):
         losses = {
             "gan": least_squares_loss(held_fixed(discriminator, _centred(translated)), REAL),
             "cycle": settings.cycle_weight * reconstruction_loss(reconstructed, originals),
-            "identity": settings.identity_weight * reconstruction_loss(homeward(originals), originals),
             "discriminator": (on_real + on_fake) / 2,
         }
+        if settings.identity_weight:
+            losses["identity"] = settings.identity_weight * reconstruction_loss(
+                homeward(originals), originals
+            )
         if perception := self.stage.perception:
             # Each image is read by the segmenter of the domain that it looks like.
             reference = self.segmenters[home](originals)
@@ -114,6 +116,28 @@ def train_translator(stage: TrainTranslator, workshop: Workshop) -> Summary:
         for direction in DIRECTIONS:
             save_weights(objective.generators[direction], workshop.draft / generator_file(direction))
     return {"curve": curve}
+
+
+def _starting_generators(stage: TrainTranslator, store: Store) -> dict[str, Generator]:
+    if stage.start:
+        return {direction: stored_generator(store, stage.start, direction) for direction in DIRECTIONS}
+    generators: dict[str, Generator] = {
+        direction: Generator(stage.settings.width) for direction in DIRECTIONS
+    }
+    source, target = _colour_statistics(stage.source), _colour_statistics(stage.target)
+    generators["source_to_target"].match_colours(source, target)
+    generators["target_to_source"].match_colours(target, source)
+    return generators
+
+
+def _colour_statistics(images: Images) -> Tensor:
+    """[2, 3]: the mean and standard deviation of each colour, over a sample of the images."""
+    moments = []
+    for index in examples(len(images), COLOUR_SAMPLE):
+        pixels = to_unit_range(images.read(index), images.white_level).reshape(-1, 3)
+        moments.append([pixels.mean(0, np.float64), np.square(pixels).mean(0, np.float64)])
+    mean, mean_square = np.mean(moments, axis=0)
+    return torch.tensor(np.stack([mean, np.sqrt(np.maximum(mean_square - mean**2, 1e-6))]))
 
 
 def _centred(images: Tensor) -> Tensor:

@@ -1,0 +1,46 @@
+import os
+
+import pytest
+import torch
+from hypothesis import settings
+
+from dpl_core.data.scenes import write_scenes
+from tests.helpers import finish, scene_job
+from workers.quiet import keep_quiet
+
+keep_quiet()
+# Bit-for-bit comparisons need the same number of threads here, in subprocesses and on Ray.
+torch.set_num_threads(2)
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_home(tmp_path_factory):
+    """No test may reach the user's own service or store."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith("DPL_")]:
+            patch.delenv(name)
+        patch.setenv("DPL_HOME", str(tmp_path_factory.mktemp("home")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def scenes(tmp_path_factory):
+    """Odd counts, so that two workers get unequal shards."""
+    folder = tmp_path_factory.mktemp("scenes")
+    write_scenes(folder, train=7, test=5, size=(121, 83))
+    return folder
+
+
+@pytest.fixture(scope="session")
+def finished(scenes, tmp_path_factory):
+    """One unbroken smoke run. Tests only read it."""
+    return finish(scene_job(scenes), tmp_path_factory.mktemp("finished"))
+
+
+@pytest.fixture(scope="session")
+def trained(scenes, tmp_path_factory):
+    """A run long enough for its predictions to depend on the image."""
+    steps = {"source": 30, "pretrain": 40, "round": 20}
+    return finish(scene_job(scenes, steps=steps), tmp_path_factory.mktemp("trained"))

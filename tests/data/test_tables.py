@@ -1,0 +1,68 @@
+import pytest
+
+from dpl_core.data.tables import read_table
+from dpl_core.errors import InputError
+
+COLOURS = 'name,r,g,b\nSky,128,128,128\n"wall, brick",64,192, 0\nFußweg,0,0,192\n'
+NAMES = {"128,128,128": "Sky", "64,192,0": "wall, brick", "0,0,192": "Fußweg"}
+
+
+def read(tmp_path, text, encoding="utf-8"):
+    (tmp_path / "table").write_bytes(text.encode(encoding))
+    return read_table(tmp_path / "table")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        COLOURS,
+        "\ufeff" + COLOURS.replace("\n", "\r\n"),
+        COLOURS.replace("name,r,g,b", " Name , R , G , B "),
+        COLOURS.replace("\n", "\n,,,\n\n"),
+        COLOURS.replace("\n", ",,\n"),
+        "Classes of the 2024 drive,,,\n\n" + COLOURS,
+        "Classes, 2024\n" + COLOURS,
+        COLOURS.partition("\n")[2],
+        "sep=;\nname;r;g;b\nSky;128;128;128\nwall, brick;64;192;0\nFußweg;0;0;192",
+        "Blue\tGreen\tRed\tClass\n128\t128\t128\tSky\n0\t192\t64\twall, brick\n192.0\t0\t0\tFußweg\n",
+        "128 128 128\tSky\n64 192 0\t\twall, brick\n0 0 192\tFußweg\n",
+        "label;color\nSky;#808080\nwall, brick;#40C000\nFußweg;(0, 0, 192)\n",
+    ],
+)
+def test_a_retyped_colour_table_is_the_same_table(tmp_path, text):
+    assert read(tmp_path, text) == NAMES
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Pixel Value, Class\n0, background\n300, door\n",
+        "class;id\nbackground;0\ndoor;300",
+        "0,background\n300,door",
+    ],
+)
+def test_tables_of_values(tmp_path, text):
+    assert read(tmp_path, text) == {"0": "background", "300": "door"}
+
+
+def test_a_labelmap_gives_colours_and_places(tmp_path):
+    text = "\ufeffMy task\r\n# label:color_rgb\r\nbackground:0,0,0::\r\n\r\ncar (parked):250, 50, 83::\r\n"
+    expected = {"0,0,0": "background", "0": "background", "250,50,83": "car (parked)", "1": "car (parked)"}
+    assert read(tmp_path, text) == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding", "message"),
+    [
+        (COLOURS, "cp1252", "save it as 'CSV UTF-8'"),
+        (COLOURS + "Tree,0,0,192\n", "utf-8", "0,0,192 is named both 'Fußweg' and 'Tree'"),
+        (COLOURS + "Tree,0,x,1\n", "utf-8", "line 5: 'x' is not a whole number"),
+        (COLOURS.replace('"', ""), "utf-8", "line 3 has more cells"),
+        ("value;name\n1.000;door\n", "utf-8", "line 2: '1.000' is not a whole number"),
+        ("sky\nroad\n", "utf-8", "names no classes"),
+    ],
+)
+def test_ambiguous_tables_name_the_cause(tmp_path, text, encoding, message):
+    with pytest.raises(InputError) as caught:
+        read(tmp_path, text, encoding)
+    assert message in str(caught.value)

@@ -1,0 +1,120 @@
+import hashlib
+import json
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from dpl_core.data.check import check_job
+from dpl_core.data.scenes import CLASSES
+from dpl_core.plan.compile import Plan, compile_plan
+from dpl_core.plan.documents import merge, resolve_job
+from dpl_core.run import execute_plan, run_job
+from dpl_core.store.folders import JobFolder
+from dpl_core.store.stages import Store
+from dpl_core.training.team import Team
+from service.cli.main import main
+
+REPOSITORY = Path(__file__).parents[1]
+DPL = str(Path(sys.executable).with_name("dpl"))
+CPU = Team(torch.device("cpu"))
+
+
+def labelled(folder):
+    return {"images": str(folder / "images"), "labels": str(folder / "labels")}
+
+
+def scene_job(scenes, **settings):
+    document = {
+        "preset": "smoke",
+        "classes": list(CLASSES),
+        "source": labelled(scenes / "source"),
+        "target": {"images": str(scenes / "target" / "images")},
+        "test": labelled(scenes / "test"),
+        "resources": {"device": "cpu"},
+    }
+    return merge(document, settings)
+
+
+def write_job(folder, document):
+    (folder / "job.json").write_text(json.dumps(document))
+    return folder / "job.json"
+
+
+def plan_of(document):
+    job = resolve_job(document)
+    return compile_plan(job, check_job(job).data())
+
+
+@dataclass(frozen=True)
+class Run:
+    plan: Plan
+    store: Store
+    folder: JobFolder
+    result: dict
+
+    def stage(self, name):
+        return next(stage for stage in self.plan.stages if stage.name == name)
+
+
+def finish(document, folder):
+    store, out = Store(folder / "store"), JobFolder(folder / "out")
+    emit = out.events.append
+    result = run_job(
+        resolve_job(document), store, out, lambda plan: execute_plan(plan, store, out, CPU, emit), emit
+    )
+    return Run(plan_of(document), store, out, result)
+
+
+def weight_digests(folder):
+    paths = sorted(folder.rglob("*.safetensors"))
+    assert paths
+    return {str(path.relative_to(folder)): hashlib.sha256(path.read_bytes()).hexdigest() for path in paths}
+
+
+def save(path, pixels, **options):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    (pixels if isinstance(pixels, Image.Image) else Image.fromarray(pixels)).save(path, **options)
+    return path
+
+
+def load(path):
+    with Image.open(path) as file:
+        return np.array(file)
+
+
+def noise(seed=0, size=(48, 32)):
+    return np.random.default_rng(seed).integers(256, size=(size[1], size[0], 3), dtype=np.uint8)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+
+def dpl(capsys, *arguments):
+    """The real entry point, in this process. A traceback fails the test."""
+    capsys.readouterr()
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(SystemExit) as stopped:
+        patch.setattr(sys, "argv", ["dpl", *map(str, arguments)])
+        main()
+    return Outcome(stopped.value.code or 0, *capsys.readouterr())
+
+
+def wait_for(condition, seconds=300, interval=0.2):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"gave up after {seconds} s"
+        time.sleep(interval)
+    return value

@@ -1,0 +1,123 @@
+import json
+import shutil
+
+import numpy as np
+import onnxruntime
+import pytest
+from PIL import Image
+from sklearn.metrics import jaccard_score
+
+from dpl_core import InputError, load_model
+from tests.helpers import dpl, finish, load, save, scene_job, write_job
+
+
+@pytest.fixture(scope="module")
+def model(trained, tmp_path_factory):
+    """Away from its job and store."""
+    return shutil.copytree(trained.folder.model, tmp_path_factory.mktemp("shipped") / "model")
+
+
+def photo(scenes, size):
+    return np.asarray(Image.fromarray(load(scenes / "test/images/0000.png")).resize(size))
+
+
+@pytest.mark.parametrize(("flags", "name"), [([], "adapted"), (["--dual"], "dual")])
+def test_predict_and_evaluate_give_the_jobs_own_score(trained, model, scenes, tmp_path, capsys, flags, name):
+    assert (
+        dpl(capsys, "predict", model, scenes / "test/images", "--out", tmp_path / "out", *flags).status == 0
+    )
+    truth, predicted = (
+        np.concatenate([load(path).ravel() for path in sorted(folder.iterdir())])
+        for folder in (scenes / "test/labels", tmp_path / "out")
+    )
+    expected = trained.result["scores"][name]
+    assert 100 * jaccard_score(truth, predicted, average="macro") == pytest.approx(expected["miou"])
+
+    by_folder = ["--images", scenes / "test/images", "--labels", scenes / "test/labels"]
+    for data in (by_folder, [write_job(tmp_path, scene_job(scenes))]):
+        assert dpl(capsys, "evaluate", model, *data, *flags, "--json").json["iou"] == expected["iou"]
+
+
+def test_predict_keeps_sizes_and_paths_and_goes_on_past_a_bad_file(model, scenes, tmp_path, capsys):
+    sizes = {"a b/ü.v1.JPG": (301, 77), "dot.png": (1, 1), "strip.tif": (3, 900)}
+    for name, size in sizes.items():
+        save(tmp_path / name, photo(scenes, size))
+    (tmp_path / "broken.png").write_bytes(b"")
+    for _ in range(2):  # The second run finds the first one's outputs below the images.
+        outcome = dpl(
+            capsys,
+            "predict",
+            model,
+            tmp_path,
+            "--out",
+            tmp_path / "out",
+            "--overlays",
+            tmp_path / "seen",
+            "--json",
+        )
+        assert (outcome.status, outcome.json["images"]) == (2, 3)
+        assert "broken.png" in outcome.json["problems"][0]
+    for name, size in sizes.items():
+        with Image.open((tmp_path / "out" / name).with_suffix(".png")) as mask:
+            assert (mask.mode, mask.size) == ("L", size)
+        assert load((tmp_path / "seen" / name).with_suffix(".png")).shape == (*size[::-1], 3)
+
+
+@pytest.mark.parametrize("out", ["images", "labels"])
+def test_predict_never_overwrites_images_or_true_labels(model, scenes, tmp_path, capsys, out):
+    shutil.copytree(scenes / "test", tmp_path, dirs_exist_ok=True)
+    assert dpl(capsys, "predict", model, tmp_path / "images", "--out", tmp_path / out).status == 2
+    assert (tmp_path / out / "0000.png").read_bytes() == (scenes / "test" / out / "0000.png").read_bytes()
+
+
+def test_scale_lets_a_mosaic_be_seen_as_its_parts_were(model, scenes):
+    loaded, part = load_model(model, "cpu"), photo(scenes, (192, 128))
+    mosaic, expected = np.tile(part, (4, 4, 1)), np.tile(loaded.predict(part), (4, 4))
+    assert (loaded.predict(mosaic, scale=0.5) == expected).mean() > (
+        loaded.predict(mosaic) == expected
+    ).mean() + 0.1
+
+
+def test_bad_models_and_arrays_are_bad_input(model, tmp_path):
+    with pytest.raises(InputError, match="uint8 or uint16"):
+        load_model(model).predict(np.zeros((8, 8, 3)))
+    with pytest.raises(InputError, match="white is unknown"):
+        load_model(model).predict(np.full((8, 8), 4000, np.uint16))
+    with pytest.raises(InputError, match=r"has no model\.json"):
+        load_model(tmp_path)
+    shutil.copytree(model, tmp_path, dirs_exist_ok=True)
+    (tmp_path / "segmenter.safetensors").write_bytes(b"cut")
+    with pytest.raises(InputError, match="cannot be loaded"):
+        load_model(tmp_path)
+
+
+def assert_onnx_agrees(model, images, tmp_path, capsys):
+    assert dpl(capsys, "export", model, "--out", tmp_path / "model.onnx").status == 0
+    session, loaded = onnxruntime.InferenceSession(tmp_path / "model.onnx"), load_model(model, "cpu")
+    assert json.loads(session.get_modelmeta().custom_metadata_map["classes"]) == list(loaded.classes)
+    for image in images:
+        batch = np.stack([image, image[:, ::-1]])
+        expected = np.stack([loaded.predict(each) for each in batch])
+        assert len(np.unique(expected)) > 2
+        assert (session.run(None, {"images": batch})[0] == expected).mean() >= 0.995
+
+
+def test_onnx_runtime_agrees_at_any_size(model, scenes, tmp_path, capsys):
+    assert_onnx_agrees(
+        model,
+        [photo(scenes, size) for size in [(96, 64), (640, 480), (333, 201), (61, 45)]],
+        tmp_path,
+        capsys,
+    )
+
+
+def test_a_16_bit_job_at_the_images_own_size_gives_a_16_bit_model(scenes, tmp_path, capsys):
+    shutil.copytree(scenes, tmp_path / "deep")
+    for path in tmp_path.glob("deep/*/images/*.png"):
+        save(path, load(path)[..., 1].astype(np.uint16) * 40)
+    run = finish(
+        scene_job(tmp_path / "deep", size=None, steps={"pretrain": 50}, test=None, rounds=0), tmp_path
+    )
+    assert load_model(run.folder.model).description.white_level == 4095
+    images = [photo(scenes, size)[..., [1, 1, 1]].astype(np.uint16) * 40 for size in [(121, 83), (200, 150)]]
+    assert_onnx_agrees(run.folder.model, images, tmp_path, capsys)

@@ -1,0 +1,126 @@
+import csv
+import shutil
+
+import pytest
+
+from dpl_core.results.verdict import verdict
+from tests.helpers import dpl, finish, labelled, scene_job, write_job
+from workers.tracking import metric_names
+
+NAMES = [
+    "car (parked)",
+    "wall, brick",
+    "<script>alert(1)</script>",
+    "=1+1",
+    "[bold]道路[/red]",
+    "{{ 7*7 }}",
+    "absent",
+]
+
+
+@pytest.fixture(scope="module")
+def oddly_named(trained, scenes, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("report")
+    shutil.copytree(scenes / "test", folder / "test")
+    for kind in ("images", "labels"):
+        shutil.copy(scenes / "source" / kind / "0000.png", folder / "test" / kind / "<img src=x>.png")
+    steps = trained.plan.job.steps.model_dump()
+    return finish(
+        scene_job(scenes, name="<b>job</b>", classes=NAMES, steps=steps, test=labelled(folder / "test")),
+        folder,
+    )
+
+
+@pytest.mark.parametrize(
+    ("short", "long", "expected"),
+    [
+        (
+            (10, 8, 12),
+            (4, 1, 7),
+            ["beat both", "against 46.0 for the equally long", "+4.0", "unlikely to be noise"],
+        ),
+        ((10, 8, 12), (1, -1, 3), ["beat both", "could be noise", "-1.0 to +3.0"]),
+        ((2, -1, 5), (1, 0.5, 2), ["beat both", "could be noise", "-1.0 to +5.0"]),
+        ((10, 8, 12), (-2, -3, -1), ["did not beat", "-2.0", "unlikely to be noise"]),
+        (
+            (-1, -3, 1),
+            (4, 1, 7),
+            ["did not beat", "against 51.0 for the source-only model", "could be noise"],
+        ),
+        ((3, None, None), None, ["beat the source-only model", "one test image"]),
+    ],
+)
+def test_the_verdict_is_judged_against_the_better_baseline(short, long, expected):
+    given = {"source_only": short, "source_only_long": long}
+    gains = {
+        name: dict(zip(("miou", "low", "high"), gain, strict=True)) for name, gain in given.items() if gain
+    }
+    scores = {"adapted": {"miou": 50}} | {name: {"miou": 50 - gain["miou"]} for name, gain in gains.items()}
+    sentence = verdict(scores, gains)
+    assert [part for part in expected if part not in sentence] == []
+
+
+def test_names_stay_text_in_the_page_and_the_spreadsheet(oddly_named):
+    page = oddly_named.folder.report.read_text()
+    assert not any(markup in page for markup in ("<script", "<b>job", "<img src=x"))
+    with oddly_named.folder.scores.open(encoding="utf-8-sig", newline="") as stream:
+        assert [row["class"] for row in csv.DictReader(stream)] == [
+            name.replace("=", "'=") for name in NAMES[:6]
+        ]
+
+
+def test_names_stay_text_in_the_terminal(scenes, tmp_path, capsys):
+    out = dpl(capsys, "check", write_job(tmp_path, scene_job(scenes, classes=NAMES))).out
+    assert all(name in out for name in NAMES)
+
+
+def test_each_class_gets_its_own_metric_name():
+    names = metric_names(["car (parked)", "car parked", "car [parked]", "..", "?", "a/b"])
+    assert names["car parked"] == "car parked"
+    assert len(set(names.values())) == 6
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    if not (path := shutil.which("chromium") or shutil.which("google-chrome")):
+        pytest.skip("needs Chromium on the PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path, args=["--host-resolver-rules=MAP * ~NOTFOUND"])
+
+
+def opened(browser, path):
+    page, requests = browser.new_page(), []
+    page.on("request", lambda request: requests.append(request.url))
+    page.goto(path.as_uri())
+    assert [url for url in requests if not url.startswith("data:")] == [path.as_uri()]
+    assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
+    assert page.evaluate("document.documentElement.scrollWidth <= window.innerWidth")
+    return page
+
+
+@pytest.mark.slow
+def test_the_report_in_a_browser(browser, oddly_named):
+    page, result = opened(browser, oddly_named.folder.report), oddly_named.result
+    assert page.locator("body > p").first.inner_text() == result["verdict"]
+    assert "leaves out training noise" in page.inner_text("body")
+    assert "1 of the 6 test images were also trained on" in page.inner_text("#overlap")
+    assert "covers 6 of the 7 classes" in page.inner_text("#covered")
+    rows = [row.locator("td").all_inner_texts() for row in page.locator("#classes tbody tr").all()]
+    assert [row[:5] for row in rows] == [
+        [name, *(f"{scores['iou'][name]:.1f}" for scores in result["scores"].values())] for name in NAMES[:6]
+    ]
+    assert page.locator("#rounds tbody tr").count() == 2
+    assert page.locator("#confusions tbody tr").count() > 0
+    assert page.locator("img").count() == 5
+
+
+@pytest.mark.slow
+def test_without_test_labels_the_report_claims_no_accuracy(browser, finished, scenes, tmp_path):
+    shutil.copytree(finished.store.root, tmp_path / "store")
+    page = opened(browser, finish(scene_job(scenes, test=None), tmp_path).folder.report)
+    assert "unknown" in page.inner_text("#verdict")
+    assert "mIoU" not in page.inner_text("body")
+    assert page.locator("#shares tbody tr").count() == 6
+    assert page.locator("img").count() == 4

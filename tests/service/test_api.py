@@ -1,0 +1,208 @@
+"""The routes and the database. Nothing here starts a job, so nothing needs Ray."""
+
+import json
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import yaml
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+from fastapi.testclient import TestClient
+from sqlalchemy import select
+
+from dpl_core.plan.documents import resolve_job
+from dpl_core.plan.spec import Resources
+from service.api.app import create_app
+from service.api.context import Context
+from service.cli.client import Client
+from service.embedded.processes import free_port
+from service.jobs import transitions
+from service.jobs.cluster import connect
+from service.jobs.database import open_database
+from service.jobs.placement import contention, place, shortfall
+from service.jobs.reconciler import Reconciler
+from service.jobs.tables import AttemptRow, Table
+from service.settings import Settings
+from tests.helpers import dpl, scene_job, write_job
+from workers.attempt import Placement
+
+
+@pytest.fixture
+def context(tmp_path, scenes):
+    nobody = f"http://127.0.0.1:{free_port()}"
+    cluster = connect(nobody, None, python="python", embedded=True)
+    database = open_database(f"sqlite:///{tmp_path / 'jobs.db'}")
+    return Context(Settings(home=tmp_path, data_root=[scenes]), database, cluster, nobody, "secret")
+
+
+@pytest.fixture
+def api(context):
+    return TestClient(create_app(context), headers={"Authorization": "Bearer secret"})
+
+
+@pytest.fixture
+def job_id(api, scenes):
+    return api.post("/v1/jobs", json=scene_job(scenes)).json()["id"]
+
+
+def assert_problem(response, status, mention):
+    assert (response.status_code, response.headers["content-type"]) == (status, "application/problem+json")
+    assert response.json()["status"] == status
+    assert mention in response.json()["detail"]
+
+
+@pytest.mark.parametrize("header", ["", "Bearer wrong", "Basic secret", "Bearer sécret".encode()])
+def test_every_v1_route_needs_the_token(api, job_id, header):
+    paths = {
+        path: methods for path, methods in api.get("/openapi.json").json()["paths"].items() if "/v1/" in path
+    }
+    assert len(paths) >= 8
+    for path, methods in paths.items():
+        for method in methods:
+            response = api.request(
+                method, path.format(id=job_id, path="result.json"), headers={"Authorization": header}
+            )
+            assert_problem(response, 401, "Bearer TOKEN")
+    assert api.get("/healthz", headers={"Authorization": header}).status_code == 200
+
+
+def test_yaml_and_json_give_the_same_job(api, scenes):
+    as_json = api.post("/v1/jobs", json=scene_job(scenes))
+    as_yaml = api.post("/v1/jobs", content=yaml.safe_dump(scene_job(scenes)))
+    assert (as_json.status_code, as_json.json()["state"]) == (201, "queued")
+    assert api.get(as_yaml.headers["Location"]).json()["job"] == as_json.json()["job"]
+
+
+@pytest.mark.parametrize(
+    ("change", "mention"),
+    [
+        ({"sede": 1}, "did you mean 'seed'"),
+        ({"target": {"images": "relative"}}, "target.images: 'relative' is relative"),
+        ({"target": {"images": "/"}}, "target.images: / is outside the data roots"),
+        ({"target": {"images": "/a\0b"}}, "target.images"),
+        ({"source": {"table": __file__}}, "source.table"),
+        ({"segmenter": {"weights": __file__}}, "segmenter.weights"),
+        ({"name": "\ud800"}, "name"),
+    ],
+)
+def test_a_bad_job_is_refused_by_field(api, scenes, change, mention):
+    content = json.dumps(scene_job(scenes, **change))
+    assert_problem(
+        api.post("/v1/jobs", content=content, headers={"Content-Type": "application/json"}), 422, mention
+    )
+    assert api.get("/v1/jobs").json()["items"] == []
+
+
+def test_other_errors_are_problem_documents_too(api, job_id):
+    assert_problem(api.post("/v1/jobs", content=b" " * 2**21), 413, "larger than")
+    assert_problem(api.get("/v1/jobs/nobody"), 404, "no job 'nobody'")
+    assert_problem(api.get("/v1/jobs", params={"limit": 10**6}), 422, "limit")
+    assert_problem(api.get(f"/v1/jobs/{job_id}/events", params={"cursor": "x"}), 422, "cursor")
+    assert_problem(api.get(f"/v1/jobs/{job_id}/artifacts/..%2F..%2Fjobs.db"), 404, "no artifact")
+    assert_problem(api.get("/readyz"), 503, "Ray")
+
+
+def test_a_repeated_idempotency_key_gives_one_job_even_in_a_race(api, scenes):
+    def submit(seed):
+        return api.post("/v1/jobs", json=scene_job(scenes, seed=seed), headers={"Idempotency-Key": "k"})
+
+    with ThreadPoolExecutor(4) as pool:
+        assert len({response.json()["id"] for response in pool.map(submit, [0] * 8)}) == 1
+    assert_problem(submit(1), 409, "another document")
+
+
+def test_pages_are_newest_first_and_steady_under_new_jobs(api, scenes):
+    ids = [api.post("/v1/jobs", json=scene_job(scenes)).json()["id"] for _ in range(4)]
+    first = api.get("/v1/jobs", params={"limit": 2}).json()
+    api.post("/v1/jobs", json=scene_job(scenes))
+    second = api.get("/v1/jobs", params={"limit": 2, "cursor": first["next_cursor"]}).json()
+    assert [job["id"] for job in first["items"] + second["items"]] == ids[::-1]
+    assert second["next_cursor"] is None
+
+
+def test_events_merge_transitions_with_the_log_and_resume_from_any_id(api, context, job_id):
+    context.settings.job_folder(job_id).events.append("planned")
+    for action in ("cancel", "cancel", "resume", "cancel"):
+        assert api.post(f"/v1/jobs/{job_id}/{action}").status_code == 200
+    events = api.get(f"/v1/jobs/{job_id}/events").json()["items"]
+    assert [event.get("state", event["type"]) for event in events] == [
+        "queued",
+        "planned",
+        "cancelled",
+        "queued",
+        "cancelled",
+    ]
+    for place_in_list, event in enumerate(events):
+        stream = api.get(
+            f"/v1/jobs/{job_id}/events", headers={"Accept": "text/event-stream", "Last-Event-ID": event["id"]}
+        )
+        sent = [json.loads(line[6:]) for line in stream.text.splitlines() if line.startswith("data: ")]
+        assert sent == events[place_in_list + 1 :]
+
+
+def test_a_job_that_was_cancelled_meanwhile_is_not_started(context, scenes):
+    seen = transitions.create(context.database, resolve_job(scene_job(scenes)), None)
+    transitions.cancel(context.database, seen.id)
+    with context.database.begin() as session:
+        assert transitions.start(session, seen, Placement(device="cpu", workers=1, cpus=1), 0) is None
+        assert session.scalars(select(AttemptRow)).all() == []
+
+
+def test_a_job_says_when_it_waits_for_ray_itself(api, context, job_id):
+    Reconciler(context.database, context.cluster, context.settings).tick()
+    assert "does not answer" in api.get(f"/v1/jobs/{job_id}").json()["waiting_for"]
+
+
+def test_the_migrations_give_the_tables_that_the_code_expects(context):
+    with context.database() as session:
+        assert compare_metadata(MigrationContext.configure(session.connection()), Table.metadata) == []
+
+
+def test_placement():
+    cpu, gpu = {"CPU": 8, "GPU": 0}, {"CPU": 12, "GPU": 2}
+    assert place(Resources(workers=2), [cpu]) == Placement(device="cpu", workers=2, cpus=4)
+    on_gpu = place(Resources(), [cpu, gpu])
+    assert on_gpu == Placement(device="cuda", workers=1, cpus=6)
+    assert contention(on_gpu, [cpu, gpu], [on_gpu]) is None
+    assert "GPU" in contention(on_gpu, [cpu, gpu], [on_gpu] * 2)
+    assert "has none" in shortfall(place(Resources(device="cuda"), [cpu]), [cpu])
+    assert "room for 2" in shortfall(place(Resources(workers=3), [gpu]), [gpu])
+    assert shortfall(place(Resources(workers=4), [{"CPU": 2, "GPU": 4}]), [{"CPU": 2, "GPU": 4}]) is None
+
+
+def test_the_local_token_is_not_sent_to_another_machine(tmp_path):
+    (tmp_path / "token").write_text("secret\n")
+    headers = [
+        Client.from_settings(Settings(home=tmp_path, url=url)).http.headers
+        for url in (None, "https://dpl.example")
+    ]
+    assert [each.get("Authorization") for each in headers] == ["Bearer secret", None]
+
+
+def test_the_client_says_when_no_service_runs(scenes, tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("DPL_URL", f"http://127.0.0.1:{free_port()}")
+    outcome = dpl(capsys, "submit", write_job(tmp_path, scene_job(scenes)), "--json")
+    assert outcome.status == 1
+    assert "start `dpl serve`" in outcome.json["problems"][0]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "unwanted"),
+    [
+        (["--help"], {"numpy", "pydantic", "httpx", "torch"}),
+        (["plan", "job.json"], {"torch", "ray", "mlflow", "sqlalchemy", "fastapi"}),
+        (["run", "job.json", "--out", "out"], {"ray", "mlflow", "sqlalchemy", "fastapi"}),
+    ],
+)
+def test_commands_import_only_what_they_need(scenes, tmp_path, arguments, unwanted):
+    write_job(tmp_path, scene_job(scenes, test=None, rounds=0))
+    code = "import atexit, sys; atexit.register(lambda: print(*sys.modules))\n"
+    code += "from service.cli.main import main; main()"
+    done = subprocess.run(
+        [sys.executable, "-c", code, *arguments], cwd=tmp_path, capture_output=True, text=True, check=True
+    )
+    imported = set(done.stdout.splitlines()[-1].split())
+    assert "typer" in imported
+    assert not unwanted & imported
