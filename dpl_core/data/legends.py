@@ -77,9 +77,7 @@ class ValueTally:
     def _compare_palette(self, palette: dict[str, str]) -> None:
         for colour, index in palette.items():
             earlier = self.palette.setdefault(colour, index)
-            # Black is exempt: palettes pad with it, and GTA5 gives it to several void ids.
-            differs = self.legend.indexes.get(earlier, IGNORE) != self.legend.indexes.get(index, IGNORE)
-            if differs and colour != "0,0,0":
+            if self.legend.indexes.get(earlier, IGNORE) != self.legend.indexes.get(index, IGNORE):
                 raise FileError(Fault.PALETTES, f"{colour} is {index} here and {earlier} there")
 
     def class_pixels(self, classes: int) -> list[int]:

@@ -68,8 +68,13 @@ def read_mask(path: Path, legend: Legend) -> Mask:
     for value, count in zip(values, counts, strict=True):
         totals[value] = totals.get(value, 0) + count
     by_index = bool(palette) and values == list(map(str, distinct))
-    used = {_spelt(colours[index]): str(index) for index in distinct} if by_index else {}
-    return Mask(indexes[positions], totals, used)
+    return Mask(indexes[positions], totals, _telling_colours(distinct, colours) if by_index else {})
+
+
+def _telling_colours(used: list[int], colours: np.ndarray) -> dict[str, str]:
+    """Those that the palette has once: palettes pad with black, and GTA5's repeats the colour of cars."""
+    once = [index for index in used if (colours == colours[index]).all(1).sum() == 1]
+    return {_spelt(colours[index]): str(index) for index in once}
 
 
 def _refuse_lossy(file: Image.Image, path: Path) -> None:

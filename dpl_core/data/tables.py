@@ -12,6 +12,7 @@ NAME_HEADINGS = ("name", "classname", "classnames", "labelname", "class", "label
 ID_HEADINGS = ("pixelvalue", "value", "pixel", "id", "classid", "labelid", "index", "class", "label")
 COLOUR_HEADINGS = ("rgb", "color", "colour", "colorrgb", "colourrgb", "hex")
 CHANNEL_HEADINGS = (("r", "g", "b"), ("red", "green", "blue"))
+MAX_TITLE_LINES = 50
 
 LABELMAP_LINE = re.compile(r"([^:]+):\s*(\d+\s*,\s*\d+\s*,\s*\d+)\s*(?::.*)?")
 NUMBER = re.compile(r"-?\d{1,10}(?:[.,]0{1,2})?")  # 7.0 is 7, but 7.000 may be 7000.
@@ -68,12 +69,10 @@ def _rows(lines: list[str]) -> list[Row]:
 
 
 def _columns(rows: list[Row]) -> list[tuple[str, str]]:
-    for position, (_, cells) in enumerate(rows):
+    for position, (_, cells) in enumerate(rows[:MAX_TITLE_LINES]):
         body = [row for row in rows[position + 1 :] if row[1] != cells and not row[1][0].startswith("#")]
         if body and (entries := _under_headings(cells, body)):
             return entries
-        if any(NUMBER.fullmatch(cell) for cell in cells) and len(cells) > 1:
-            break
     return _without_headings(rows)
 
 
@@ -89,7 +88,7 @@ def _under_headings(cells: list[str], body: list[Row]) -> list[tuple[str, str]]:
     channels = next(
         ([*map(headings.index, rgb)] for rgb in CHANNEL_HEADINGS if set(rgb) <= set(headings)), []
     )
-    if name is None:
+    if name is None or (value is None and colour is None and not channels):
         return []
     entries = []
     for number, row in body:

@@ -60,7 +60,7 @@ def new_segmenter(architecture: Architecture, weights: HubWeights | FileWeights 
 def _require_usable(architecture: Architecture) -> None:
     name = architecture.backbone
     if not timm.is_model(name):
-        nearest = get_close_matches(name, timm.list_models(include_tags=True), n=3)
+        nearest = get_close_matches(name.partition(".")[0], timm.list_models(), n=3)
         raise InputError(f"segmenter.backbone: timm has no '{name}'; try {', '.join(nearest) or 'resnet18'}")
     try:
         with torch.random.fork_rng(devices=[]), torch.no_grad():

@@ -18,9 +18,17 @@ def verdict(scores: dict[str, Any], gains: dict[str, Any]) -> str:
         f"{scores['adapted']['miou']:.1f} mIoU against {scores[rival]['miou']:.1f} for {BASELINES[rival]}"
     )
     both = len(gains) > 1
+    over = ""
     if gain > 0:
         outcome = f"beat {'both source-only models' if both else 'the source-only model'}"
-        clear = low is not None and all(each["low"] > 0 for each in gains.values())
+        doubtful = [name for name, each in gains.items() if low is None or each["low"] <= 0]
+        clear = not doubtful
+        if doubtful and rival not in doubtful:
+            low, high, over = (
+                gains[doubtful[0]]["low"],
+                gains[doubtful[0]]["high"],
+                f" over {BASELINES[doubtful[0]]}",
+            )
     else:
         outcome = f"did not beat {'the better source-only model' if both else 'the source-only model'}"
         clear = high is not None and high < 0
@@ -28,7 +36,6 @@ def verdict(scores: dict[str, Any], gains: dict[str, Any]) -> str:
         noise = "but one test image cannot tell that from noise"
     else:
         chance = "is unlikely to be" if clear else "could be"
-        noise = (
-            f"which {chance} noise from the choice of test images (95% interval {low:+.1f} to {high:+.1f})"
-        )
+        interval = f"95% interval {low:+.1f} to {high:+.1f}{over}"
+        noise = f"which {chance} noise from the choice of test images ({interval})"
     return f"Adaptation {outcome}: {figures}, a difference of {gain:+.1f} points, {noise}."

@@ -104,6 +104,11 @@ def test_palettes_that_disagree_are_not_read_by_index(job, tmp_path):
     assert "by colour" in problem
 
 
+def test_a_palette_may_give_two_classes_one_colour(job, tmp_path):
+    source = write_set(tmp_path, [with_palette(mask, COLOURS[[0, 1, 1]]) for mask in MASKS])
+    assert pixels(job(source)) == counts(*MASKS)
+
+
 def test_a_table_matches_classes_in_any_case_and_the_mapping_adds_to_it(job, tmp_path):
     source = write_set(tmp_path, [COLOURS[mask] for mask in MASKS])
     (tmp_path / "t.csv").write_text("name,r,g,b\nGROUND,10,200,30\nBox,200,60,60\nWheel,60,60,220\n")
