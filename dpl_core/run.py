@@ -1,4 +1,4 @@
-"""A whole job: check, plan, stages, outputs. `dpl run` and the Ray driver differ only in `execute`."""
+"""A whole job: check, plan, stages, outputs. `dpl run` and the Ray driver differ only in where they run."""
 
 import logging
 import time
@@ -8,6 +8,8 @@ from dpl_core.data.check import CheckProgress, check_job
 from dpl_core.data.listing import Roots
 from dpl_core.errors import InputError
 from dpl_core.plan.compile import Plan, compile_plan
+from dpl_core.plan.costs import Hardware
+from dpl_core.plan.settle import settle
 from dpl_core.plan.spec import Job
 from dpl_core.results.outputs import write_outputs
 from dpl_core.results.scores import Result
@@ -24,6 +26,7 @@ def run_job(
     job: Job,
     store: Store,
     folder: JobFolder,
+    hardware: Callable[[], Hardware],
     execute: Callable[[Plan], None],
     emit: Emit,
     roots: Roots = None,
@@ -31,6 +34,11 @@ def run_job(
     data = check_job(job, roots, _check_progress(emit)).data()
     for note in data.findings["notes"]:
         logger.warning("%s", note)
+    job, choices = settle(job, data, hardware, folder.choices)
+    for choice in choices:
+        logger.info("auto: %(setting)s = %(value)s, because %(reason)s", choice)
+    if choices:
+        emit("settled", settings=job.given_settings(), choices=choices)
     plan = compile_plan(job, data)
     emit("planned", stages=len(plan.stages), cached=sum(map(store.has, plan.stages)))
     execute(plan)
@@ -51,7 +59,14 @@ def require_own_folder(folder: JobFolder) -> None:
     """A job replaces its outputs, so it must not meet other people's files under their names."""
     if folder.path.exists() and not folder.path.is_dir():
         raise InputError(f"--out: {folder.path} is a file; give a folder")
-    for path in (folder.model, folder.result, folder.report, folder.scores, folder.events.path):
+    for path in (
+        folder.model,
+        folder.result,
+        folder.report,
+        folder.scores,
+        folder.choices,
+        folder.events.path,
+    ):
         if path.exists() and not folder.events.latest("progress"):
             raise InputError(
                 f"--out: {path} is not from an earlier run and would be replaced; choose another folder"

@@ -5,7 +5,7 @@ import torch
 from hypothesis import settings
 
 from dpl_core.data.scenes import write_scenes
-from tests.helpers import finish, scene_job
+from tests.helpers import auto_job, finish, scene_job
 from workers.quiet import keep_quiet
 
 keep_quiet()
@@ -44,3 +44,9 @@ def trained(scenes, tmp_path_factory):
     """A run long enough for its predictions to depend on the image."""
     steps = {"source": 30, "pretrain": 40, "round": 20}
     return finish(scene_job(scenes, steps=steps), tmp_path_factory.mktemp("trained"))
+
+
+@pytest.fixture(scope="session")
+def automatic(scenes, tmp_path_factory):
+    """As `finished`, under `auto`."""
+    return finish(auto_job(scenes), tmp_path_factory.mktemp("automatic"))

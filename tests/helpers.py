@@ -13,7 +13,9 @@ from PIL import Image
 from dpl_core.data.check import check_job
 from dpl_core.data.scenes import CLASSES
 from dpl_core.plan.compile import Plan, compile_plan
+from dpl_core.plan.costs import Hardware
 from dpl_core.plan.documents import merge, resolve_job
+from dpl_core.plan.settle import settle
 from dpl_core.run import execute_plan, run_job
 from dpl_core.store.folders import JobFolder
 from dpl_core.store.stages import Store
@@ -23,6 +25,7 @@ from service.cli.main import main
 REPOSITORY = Path(__file__).parents[1]
 DPL = str(Path(sys.executable).with_name("dpl"))
 CPU = Team(torch.device("cpu"))
+TWO_CORES = Hardware("cpu", mixed_precision=True, cores=2, memory_gb=0, workers=1)
 
 
 def labelled(folder):
@@ -41,14 +44,26 @@ def scene_job(scenes, **settings):
     return merge(document, settings)
 
 
+def auto_job(scenes, **settings):
+    """`auto` with a tiny random ViT and a few steps. Everything else is its own choice."""
+    small = {
+        "preset": "auto",
+        "size": [128, 96],
+        "segmenter": {"backbone": "test_vit", "pretrained": False, "head_width": 16},
+        "steps": {"source": 4, "calibration": 3, "round": 4},
+    }
+    return scene_job(scenes, **merge(small, settings))
+
+
 def write_job(folder, document):
     (folder / "job.json").write_text(json.dumps(document))
     return folder / "job.json"
 
 
-def plan_of(document):
+def plan_of(document, hardware=TWO_CORES):
     job = resolve_job(document)
-    return compile_plan(job, check_job(job).data())
+    data = check_job(job).data()
+    return compile_plan(settle(job, data, lambda: hardware)[0], data)
 
 
 @dataclass(frozen=True)
@@ -62,13 +77,17 @@ class Run:
         return next(stage for stage in self.plan.stages if stage.name == name)
 
 
-def finish(document, folder):
+def finish(document, folder, hardware=TWO_CORES):
     store, out = Store(folder / "store"), JobFolder(folder / "out")
     emit = out.events.append
-    result = run_job(
-        resolve_job(document), store, out, lambda plan: execute_plan(plan, store, out, CPU, emit), emit
-    )
-    return Run(plan_of(document), store, out, result)
+    plans = []
+
+    def execute(plan):
+        plans.append(plan)
+        execute_plan(plan, store, out, CPU, emit)
+
+    result = run_job(resolve_job(document), store, out, lambda: hardware, execute, emit)
+    return Run(plans[0], store, out, result)
 
 
 def weight_digests(folder):

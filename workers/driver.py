@@ -12,7 +12,7 @@ from dpl_core.run import run_job
 from dpl_core.store.stages import Store
 from workers.attempt import OUTCOME, Attempt
 from workers.logs import log_to
-from workers.train import train_on_ray
+from workers.train import hardware_on_ray, train_on_ray
 
 logger = logging.getLogger("workers.driver")
 
@@ -23,8 +23,10 @@ def drive(attempt: Attempt) -> bool:
     logger.info("Attempt %s started", attempt.id)
     try:
         job = validate(Job, attempt.job)
-        execute = partial(train_on_ray, attempt=attempt)
-        run_job(job, Store(attempt.store), folder, execute, folder.events.append, attempt.data_roots)
+        hardware, execute = partial(hardware_on_ray, attempt), partial(train_on_ray, attempt=attempt)
+        run_job(
+            job, Store(attempt.store), folder, hardware, execute, folder.events.append, attempt.data_roots
+        )
     except Exception as error:
         logger.error("%s", describe(error), exc_info=not isinstance(error, InputError | WorkError))
         kind = "input" if isinstance(error, InputError) else "work"

@@ -65,6 +65,8 @@ class RunMirror:
                 case "device":
                     for name in ("device", "precision"):
                         self.client.set_tag(self.run_id, f"dpl.{name}", first[name])
+                case "settled":
+                    self._log_choices(first)
                 case "stage_started":
                     self.client.update_run(self._stage_run(first), status="RUNNING")
                 case "losses":
@@ -84,6 +86,13 @@ class RunMirror:
         for run in self.client.search_runs([self.experiment_id], unfinished):
             self.client.set_terminated(run.info.run_id, RUN_STATUS[state])
         self.client.set_terminated(self.run_id, RUN_STATUS[state])
+
+    def _log_choices(self, event: Event) -> None:
+        """MLflow lets no parameter change, so only the artifact follows a job whose data was replaced."""
+        logged = self.client.get_run(self.run_id).data.params
+        params = [param for param in _params(event["settings"]) if param.key not in logged]
+        self.client.log_batch(self.run_id, params=params)
+        self.client.log_dict(self.run_id, {"choices": event["choices"]}, "choices.json")
 
     def _stage_run(self, event: Event) -> str:
         key = event["key"]
@@ -169,6 +178,8 @@ def _result_metrics(result: dict[str, Any], event: Event) -> Iterator[Metric]:
         yield _metric(f"gain_over/{model}", gain["miou"], event)
     for entry in result["rounds"]:
         parts = {name: part for name, part in entry.items() if isinstance(part, dict)}
+        if shares := parts.get("predicted_shares"):
+            parts["predicted_shares"] = {names[name]: share for name, share in shares.items()}
         for name, value in _flattened(parts, "/"):
             if value is not None:
                 yield _metric(f"rounds/{name}", value, event, entry["round"])

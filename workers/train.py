@@ -15,14 +15,33 @@ from ray.train.torch import TorchConfig, TorchTrainer, get_device
 
 from dpl_core.errors import InputError, WorkError, describe
 from dpl_core.plan.compile import Plan
+from dpl_core.plan.costs import Hardware
 from dpl_core.run import execute_plan
 from dpl_core.store.stages import Store
-from dpl_core.training.devices import local_device
+from dpl_core.training.devices import hardware_of, local_device
 from dpl_core.training.team import Team
-from workers.attempt import Attempt
+from workers.attempt import Attempt, Placement
 from workers.logs import log_to
 
 logger = logging.getLogger(__name__)
+
+
+def hardware_on_ray(attempt: Attempt) -> Hardware:
+    """Asks a node that can hold a worker, since the driver's may have no GPU."""
+    placement = attempt.placement
+    ray.init(address="auto", ignore_reinit_error=True)
+    probe = ray.remote(num_cpus=placement.cpus, num_gpus=int(placement.device == "cuda"), max_calls=1)(
+        _hardware
+    )
+    try:
+        return ray.get(probe.remote(placement))
+    except ray.exceptions.RayTaskError as error:
+        raise error.cause from None
+
+
+def _hardware(placement: Placement) -> Hardware:
+    _require_assigned_gpu(placement)
+    return hardware_of(local_device(placement.device), placement.cpus, placement.workers)
 
 
 def train_on_ray(plan: Plan, attempt: Attempt) -> None:
@@ -32,7 +51,7 @@ def train_on_ray(plan: Plan, attempt: Attempt) -> None:
     folder.events.append(
         "progress", stage="starting workers", step=0, steps=1, fraction=0.0, eta_seconds=None
     )
-    ray.init(address="auto")
+    ray.init(address="auto", ignore_reinit_error=True)
     with tempfile.TemporaryDirectory(prefix=".train-", dir=folder.path) as scratch:
         trainer = TorchTrainer(
             _work,
@@ -87,14 +106,16 @@ def _work(config: dict[str, Any]) -> None:
 
 
 def _assigned_device(attempt: Attempt) -> torch.device:
-    if attempt.placement.device != "cuda":
-        return local_device(attempt.placement.device)
-    if not torch.cuda.is_available():
+    _require_assigned_gpu(attempt.placement)
+    return get_device() if attempt.placement.device == "cuda" else local_device(attempt.placement.device)
+
+
+def _require_assigned_gpu(placement: Placement) -> None:
+    if placement.device == "cuda" and not torch.cuda.is_available():
         raise WorkError(
             "Ray gave this worker a GPU, but torch cannot use it. "
             "Check the node's NVIDIA driver and its torch build, or ask for 'device: cpu'."
         )
-    return get_device()
 
 
 def _real_cause(error: Any) -> Exception:

@@ -1,10 +1,10 @@
 """Checked data, as stages refer to it: by content. Fields with `compare=False` stay out of stage keys."""
 
 import hashlib
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -19,6 +19,7 @@ class File(NamedTuple):
     name: str
     digest: bytes
     size: tuple[int, int]
+    class_pixels: bytes = b""  # Of a mask: a uint32 for each class.
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,10 @@ class Images:
 
     def __len__(self) -> int:
         return len(self.files)
+
+    def subset(self, indexes: Sequence[int]) -> Self:
+        files = tuple(self.files[index] for index in indexes)
+        return replace(self, digest=joint_digest(files), files=files)
 
     def size_at(self, index: int) -> tuple[int, int]:
         return working_size(self.files[index].size, self.size)
@@ -50,6 +55,14 @@ class Labels:
     folder: Path = field(compare=False)
     files: tuple[File, ...] = field(compare=False, repr=False)
 
+    def subset(self, indexes: Sequence[int]) -> Self:
+        files = tuple(self.files[index] for index in indexes)
+        return replace(self, digest=joint_digest(files), images=self.images.subset(indexes), files=files)
+
+    def class_pixels(self) -> np.ndarray:
+        """[images, C]"""
+        return np.array([np.frombuffer(file.class_pixels, np.uint32) for file in self.files], np.int64)
+
     def read(self, index: int) -> np.ndarray:
         """[H, W] class indexes at the mask's own size."""
         return _unchanged(self.folder, self.files[index], lambda path: read_mask(path, self.legend).labels)
@@ -60,7 +73,7 @@ class SourceLabels(Labels):
 
 
 class HeldOutLabels(Labels):
-    """Target-domain ground truth, which only `Evaluate` accepts."""
+    """Ground truth that only `Evaluate` accepts: the target domain's, and source images set aside."""
 
 
 def joint_digest(files: Iterable[File]) -> str:

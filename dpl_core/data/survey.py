@@ -20,6 +20,7 @@ from dpl_core.data.problems import Fault, Faults, FileError
 from dpl_core.data.sets import File, Images, Labels, joint_digest
 from dpl_core.data.tables import read_table
 from dpl_core.errors import InputError
+from dpl_core.limits import IGNORE
 from dpl_core.plan.spec import Data
 
 Progress = Callable[[int, int], None]  # Files done, files in all.
@@ -37,6 +38,7 @@ class Survey:
     problems: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)
+    classes: int = 0
     pixels: list[int] | None = None
     binary: bool = False
     brightest: int | None = None  # Among the 16-bit images.
@@ -81,7 +83,7 @@ def survey(
     progress: Progress = lambda done, total: None,
 ) -> Survey:
     """`classes` is None for unlabelled data. `binary` (255 is the second class) is None to find that out."""
-    found, faults = Survey(), Faults(data.skip_invalid)
+    found, faults = Survey(classes=len(classes or ())), Faults(data.skip_invalid)
     try:
         places = locate(data)
         images, masks = list_files(places, roots, labelled=classes is not None)
@@ -179,10 +181,19 @@ def _read(found: Survey, image_name: str, mask_name: str | None) -> _Reading:
     if mask_name:
         try:
             content = read_mask(found.mask_folder / mask_name, found.legend)
-            mask = File(mask_name, content_digest(content.labels), size_of(content.labels))
+            mask = File(
+                mask_name, content_digest(content.labels), size_of(content.labels), _counts(found, content)
+            )
         except FileError as error:
             errors.append((found.mask_folder / mask_name, error.with_traceback(None)))
     return _Reading(image, brightest, mask, content, errors)
+
+
+def _counts(found: Survey, mask: Mask) -> bytes:
+    counts = np.zeros(IGNORE + 1, np.uint32)
+    for value, count in mask.values.items():
+        counts[found.legend.indexes.get(value, IGNORE)] += count
+    return counts[: found.classes].tobytes()
 
 
 def _size_error(image: File, mask: File) -> FileError:

@@ -10,10 +10,17 @@ SOURCE, TARGET = 0.0, 1.0
 FAKE, REAL = 0.0, 1.0
 
 
-def segmentation_loss(logits: Tensor, labels: Tensor) -> Tensor:
-    """Eq. 3, as the mean over the labelled pixels; 0 if there are none. [N, C, H, W] against [N, H, W]."""
-    total = F.cross_entropy(logits.float(), labels.long(), ignore_index=IGNORE, reduction="sum")
-    return total / (labels != IGNORE).sum().clamp(min=1)
+def segmentation_loss(
+    logits: Tensor, labels: Tensor, class_weights: Tensor | None = None, trust: Tensor | float = 1.0
+) -> Tensor:
+    """Eq. 3, as the weighted mean over the labelled pixels; 0 if there are none.
+
+    [N, C, H, W] against [N, H, W]. `trust` scales pixels' losses, and not their share of the mean.
+    """
+    labels, labelled = labels.long(), labels != IGNORE
+    losses = F.cross_entropy(logits.float(), labels, class_weights, ignore_index=IGNORE, reduction="none")
+    weights = labelled if class_weights is None else class_weights[labels * labelled] * labelled
+    return (losses * trust).sum() / weights.sum().clamp(min=1)
 
 
 def domain_loss(logits: Tensor, domain: float) -> Tensor:

@@ -2,21 +2,16 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import product
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from dpl_core.data.images import size_of, to_unit_range
+from dpl_core.data.tiles import Box, tiles
 from dpl_core.method.labels import fuse
 
-WHOLE_PIXELS = 2048 * 1024  # Larger working images go through the network in tiles.
-TILE = 1024
-MARGIN = 128  # Context on each side of a tile.
 BLOCK_VALUES = 2**23  # Upsampled probabilities held at once.
-
-Box = tuple[slice, slice]  # Rows, columns.
 
 
 @dataclass(frozen=True)
@@ -28,22 +23,24 @@ class Opinion:
     weight: float = 1.0
 
 
-def as_batch(pixels: np.ndarray, white_level: int | None, network: nn.Module) -> Tensor:
-    """[H, W, 3] integers to [1, 3, H, W] in [0, 1], where the network is."""
+def as_batch(pixels: np.ndarray, white_level: int | None, device: torch.device) -> Tensor:
+    """[H, W, 3] integers to [1, 3, H, W] in [0, 1]."""
     images = torch.from_numpy(to_unit_range(pixels, white_level))[None].permute(0, 3, 1, 2)
-    return images.to(next(network.parameters()).device)
+    return images.to(device)
 
 
-def segment(segmenter: nn.Module, white_level: int | None, pixels: np.ndarray) -> Tensor:
+def segment(
+    segmenter: Callable[[Tensor], Tensor], device: torch.device, white_level: int | None, pixels: np.ndarray
+) -> Tensor:
     """Softmax comes before upsampling, as in the authors' programs."""
-    return segmenter(as_batch(pixels, white_level, segmenter))[0].float().softmax(0)
+    return segmenter(as_batch(pixels, white_level, device))[0].float().softmax(0)
 
 
 def translate(generator: nn.Module, white_level: int | None, pixels: np.ndarray) -> np.ndarray:
     """[H, W, 3] uint8."""
-    translated = np.empty(pixels.shape, np.uint8)
-    for (rows, row_context), (columns, column_context) in _tiles(size_of(pixels)):
-        images = generator(as_batch(pixels[row_context, column_context], white_level, generator))
+    translated, device = np.empty(pixels.shape, np.uint8), next(generator.parameters()).device
+    for (rows, row_context), (columns, column_context) in tiles(size_of(pixels)):
+        images = generator(as_batch(pixels[row_context, column_context], white_level, device))
         tile = (images[0].permute(1, 2, 0).clamp(0, 1) * 255).round().byte().cpu().numpy()
         translated[rows, columns] = tile[_within(rows, row_context), _within(columns, column_context)]
     return translated
@@ -54,7 +51,7 @@ def probability_blocks(
 ) -> Iterator[tuple[Box, list[Tensor]]]:
     """Covers an output of `size` with boxes, and gives each opinion's [h, w, C] probabilities there."""
     width, height = size_of(opinions[0].pixels)
-    for (rows, row_context), (columns, column_context) in _tiles((width, height)):
+    for (rows, row_context), (columns, column_context) in tiles((width, height)):
         coarse = [opinion.probabilities(opinion.pixels[row_context, column_context]) for opinion in opinions]
         classes, coarse_height, coarse_width = coarse[0].shape
         top, ys = _sample_points(rows, row_context, size[1] / height, coarse_height)
@@ -76,22 +73,6 @@ def classify(opinions: Sequence[Opinion], size: tuple[int, int]) -> np.ndarray:
         fused = fuse(probabilities, [opinion.weight for opinion in opinions])
         labels[box] = fused.max(-1).indices.byte().cpu().numpy()
     return labels
-
-
-def _tiles(size: tuple[int, int]) -> Iterator[tuple[tuple[slice, slice], ...]]:
-    """For rows and for columns: the span that a tile decides, and the wider one that it sees."""
-    step = max(size) if size[0] * size[1] <= WHOLE_PIXELS else TILE
-
-    def spans(length: int) -> list[tuple[slice, slice]]:
-        return [
-            (
-                slice(start, min(start + step, length)),
-                slice(max(0, start - MARGIN), min(start + step + MARGIN, length)),
-            )
-            for start in range(0, length, step)
-        ]
-
-    return product(spans(size[1]), spans(size[0]))
 
 
 def _within(span: slice, context: slice) -> slice:

@@ -1,4 +1,4 @@
-"""A timm backbone under a light feature-pyramid head."""
+"""Segmenters on timm backbones: RGB in [0, 1], [N, 3, H, W], to logits at about a quarter of that size."""
 
 from typing import Any
 
@@ -7,70 +7,84 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from dpl_core.networks.heads import OUTPUT_STRIDE, DetailHead, PyramidHead
+from dpl_core.plan.settings import Training
 from dpl_core.plan.stages import Architecture
-
-OUTPUT_STRIDE = 4
 
 
 class Segmenter(nn.Module):
-    """RGB in [0, 1], [N, 3, H, W], to logits at about a quarter of that size."""
-
+    head: nn.Module
     mean: Tensor
     std: Tensor
 
-    def __init__(self, architecture: Architecture, pretrained: dict[str, Any] | None = None) -> None:
-        """`pretrained` tells timm where the backbone's weights are; None leaves them random."""
+    def __init__(self, backbone: Any) -> None:
         super().__init__()
-        self.backbone = timm.create_model(
-            architecture.backbone,
-            features_only=True,
-            pretrained=pretrained is not None,
-            pretrained_cfg_overlay=pretrained,
-        )
+        self.backbone = backbone
         for statistic in ("mean", "std"):
-            values = torch.tensor(self.backbone.pretrained_cfg[statistic], dtype=torch.float32)
+            values = torch.tensor(backbone.pretrained_cfg[statistic], dtype=torch.float32)
             self.register_buffer(statistic, values.view(1, 3, 1, 1))
-        levels = self.backbone.feature_info
+
+    def normalised(self, images: Tensor) -> Tensor:
+        return (images - self.mean) / self.std
+
+
+class ConvolutionalSegmenter(Segmenter):
+    def __init__(self, backbone: Any, architecture: Architecture) -> None:
+        super().__init__(backbone)
+        levels = backbone.feature_info
         self.first_level = sum(stride < OUTPUT_STRIDE for stride in levels.reduction())
         self.head = PyramidHead(
             levels.channels()[self.first_level :], architecture.head_width, architecture.classes
         )
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.head(self.backbone((images - self.mean) / self.std)[self.first_level :])
+        return self.head(self.backbone(self.normalised(images))[self.first_level :])
 
 
-class PyramidHead(nn.Module):
-    def __init__(self, channels: list[int], width: int, classes: int) -> None:
-        super().__init__()
-        self.laterals = nn.ModuleList(_convolution(count, width, kernel=1) for count in channels)
-        self.blend = _convolution(width, width, kernel=3)
-        self.classifier = nn.Conv2d(width, classes, 1)
+class TransformerSegmenter(Segmenter):
+    def __init__(self, backbone: Any, architecture: Architecture) -> None:
+        super().__init__(backbone)
+        depth = len(backbone.blocks)
+        self.taps = sorted({depth // 2 - 1, 3 * depth // 4 - 1, depth - 1})
+        self.patch: int = backbone.patch_embed.patch_size[0]
+        self.head = DetailHead(
+            len(self.taps) * backbone.embed_dim, architecture.head_width, architecture.classes
+        )
 
-    def forward(self, levels: list[Tensor]) -> Tensor:
-        *finer, merged = (lateral(level) for lateral, level in zip(self.laterals, levels, strict=True))
-        for level in reversed(finer):
-            merged = level + upsample(merged, level)
-        return self.classifier(self.blend(merged))
+    def encode(self, images: Tensor) -> Tensor:
+        """[N, D, h, w]. The image is stretched to whole patches, so that the tokens span it exactly."""
+        size = [(side + self.patch // 2) // self.patch * self.patch for side in images.shape[-2:]]
+        stretched = F.interpolate(self.normalised(images), size, mode="bilinear", align_corners=False)
+        tokens = self.backbone.forward_intermediates(stretched, self.taps, norm=True, intermediates_only=True)
+        return torch.cat(tokens, dim=1)
+
+    def forward(self, images: Tensor, features: Tensor | None = None) -> Tensor:
+        """`features` stand in for the backbone's work, where that has been done already."""
+        return self.head(self.encode(images) if features is None else features, self.normalised(images))
 
 
-def upsample(maps: Tensor, like: Tensor) -> Tensor:
-    return F.interpolate(maps, size=like.shape[-2:], mode="bilinear", align_corners=False)
+def build_segmenter(architecture: Architecture, pretrained: dict[str, Any] | None = None) -> Segmenter:
+    """`pretrained` tells timm where the backbone's weights are; None leaves them random."""
+    name = architecture.backbone
+    source: dict[str, Any] = {"pretrained": pretrained is not None, "pretrained_cfg_overlay": pretrained}
+    if timm.models.is_model_in_modules(name, ["vision_transformer"]):
+        backbone = timm.create_model(name, dynamic_img_size=True, num_classes=0, **source)
+        return TransformerSegmenter(backbone, architecture)
+    return ConvolutionalSegmenter(timm.create_model(name, features_only=True, **source), architecture)
 
 
-def set_training_mode(segmenter: Segmenter, batch_norm: str) -> None:
-    """The setting concerns the backbone; the head's batch norm is new, and always learns."""
+def set_training_mode(segmenter: Segmenter, training: Training) -> None:
+    """The settings concern the backbone; the head is new, and always learns."""
     segmenter.train()
+    # A transformer's embeddings come before its blocks, and a pooling layer after them is never run.
+    unused = ("attn_pool.", "fc_norm.")
+    parameters = list(segmenter.backbone.named_parameters())
+    first_tuned = round(len(parameters) * (1 - training.tuned))
+    for position, (name, parameter) in enumerate(parameters):
+        parameter.requires_grad_(position >= first_tuned and not name.startswith(unused))
+    segmenter.backbone.train(training.tuned > 0)
     for layer in segmenter.backbone.modules():
         if isinstance(layer, nn.BatchNorm2d | nn.SyncBatchNorm):
-            layer.train(batch_norm != "frozen")
-            for parameter in layer.parameters(recurse=False):
-                parameter.requires_grad_(batch_norm == "trained")
-
-
-def _convolution(inputs: int, outputs: int, kernel: int) -> nn.Sequential:
-    return nn.Sequential(
-        nn.Conv2d(inputs, outputs, kernel, padding=kernel // 2, bias=False),
-        nn.BatchNorm2d(outputs),
-        nn.ReLU(inplace=True),
-    )
+            layer.train(training.batch_norm != "frozen")
+            if training.batch_norm != "trained":
+                layer.requires_grad_(False)

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from dpl_core.networks.segmenter import upsample
+from dpl_core.networks.heads import upsample
 
 MAX_GAIN = 16
 

@@ -11,7 +11,7 @@ from safetensors.torch import load_file, save_file
 from torch import nn
 
 from dpl_core.errors import InputError, WorkError
-from dpl_core.networks.segmenter import Segmenter
+from dpl_core.networks.segmenter import Segmenter, build_segmenter
 from dpl_core.plan.stages import Architecture, FileWeights, HubWeights
 
 Network = TypeVar("Network", bound=nn.Module)
@@ -41,10 +41,10 @@ def new_segmenter(architecture: Architecture, weights: HubWeights | FileWeights 
     name = architecture.backbone
     _require_usable(architecture)
     if weights is None:
-        return Segmenter(architecture)
+        return build_segmenter(architecture)
     source = _file_source(weights) if isinstance(weights, FileWeights) else _hub_source(name, weights)
     try:
-        return Segmenter(architecture, source)
+        return build_segmenter(architecture, source)
     except Exception as error:  # Hubs, pickles and safetensors each have their own.
         cause = str(error).strip().partition("\n")[0][:300]
         if isinstance(weights, FileWeights):
@@ -64,11 +64,11 @@ def _require_usable(architecture: Architecture) -> None:
         raise InputError(f"segmenter.backbone: timm has no '{name}'; try {', '.join(nearest) or 'resnet18'}")
     try:
         with torch.random.fork_rng(devices=[]), torch.no_grad():
-            Segmenter(architecture).eval()(torch.zeros(1, 3, 67, 99))
+            build_segmenter(architecture).eval()(torch.zeros(1, 3, 67, 99))
     except (RuntimeError, AssertionError, TypeError, ValueError) as error:
         raise InputError(
             f"segmenter.backbone: '{name}' cannot serve as a backbone for images of any size ({error}); "
-            "choose a convolutional network such as resnet50.tv_in1k"
+            "choose a convolutional network or a plain ViT, such as resnet50.tv_in1k"
         ) from error
 
 

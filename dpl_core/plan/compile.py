@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from dpl_core.data.check import JobData
-from dpl_core.data.sets import HeldOutLabels
+from dpl_core.data.sets import HeldOutLabels, Images, SourceLabels
 from dpl_core.plan.presets import PINNED_REVISIONS
-from dpl_core.plan.recipes import Adaptation, Round, Setup, both_paths, dpl, source_only
+from dpl_core.plan.recipes import RECIPES, Adaptation, Round, Setup, both_paths, source_only
 from dpl_core.plan.settings import SegmenterSettings
 from dpl_core.plan.spec import Job
 from dpl_core.plan.stages import (
@@ -16,11 +16,17 @@ from dpl_core.plan.stages import (
     Evaluate,
     FileWeights,
     HubWeights,
+    Label,
     Stage,
+    Threshold,
     TrainSegmenter,
     Translate,
     Voter,
 )
+
+HELD_OUT_IMAGES = 20  # At most, and at most one source image in this many.
+WATCHED_IMAGES = 200
+CONFIDENT = Threshold(0.9, None)
 
 Evaluations = dict[str, Evaluate]
 
@@ -32,14 +38,17 @@ class Plan:
     adaptation: Adaptation
     baselines: Evaluations
     rounds: tuple[Evaluations, ...]  # One per round, from 0, by what each scores.
+    watches: tuple[Label, ...]  # With `guard`: each round's predictions on some target images.
 
     @cached_property
     def stages(self) -> tuple[Stage, ...]:
         """Inputs first, and each round's scores as soon as they can be had."""
         wanted: list[Stage] = [self.baselines["source_only"]] if self.baselines else []
-        for models, evaluations in zip(self.adaptation.rounds, self.rounds, strict=True):
-            wanted += [models.source_model, models.target_model, *evaluations.values()]
-        wanted += [self.adaptation.translated_source, self.adaptation.translated_target]
+        for number, models in enumerate(self.adaptation.rounds):
+            wanted += [models.source_model, models.target_model, *self.watches[number : number + 1]]
+            wanted += self.rounds[number].values()
+        if translation := self.adaptation.translation:
+            wanted += [translation.source, translation.target]
         ordered: dict[str, Stage] = {}
         _add_in_order([*wanted, *self.baselines.values()], ordered)
         return tuple(ordered.values())
@@ -47,9 +56,10 @@ class Plan:
 
 def compile_plan(job: Job, data: JobData) -> Plan:
     architecture = Architecture(job.segmenter.backbone, job.segmenter.head_width, len(job.classes))
-    weights = _initial_weights(job.segmenter)
-    setup = Setup(job, architecture, weights, data.source.images, data.source, data.target)
-    adaptation = dpl(setup)
+    source, held_out = _split_source(job, data.source)
+    target = _at_most(job.max_images, data.target)
+    setup = Setup(job, architecture, _initial_weights(job.segmenter), source.images, source, target)
+    adaptation = RECIPES[job.recipe](setup)
 
     baselines = {}
     if data.test:
@@ -57,34 +67,67 @@ def compile_plan(job: Job, data: JobData) -> Plan:
     if data.test and job.control:
         control = source_only(setup, "control", adaptation.rounds[-1].target_model.total_steps)
         baselines["source_only_long"] = _score("control/test", control, data.test)
-    rounds = tuple(
-        dict(_round_evaluations(job, data, adaptation, number, models))
-        for number, models in enumerate(adaptation.rounds)
-    )
-    return Plan(job, data, adaptation, baselines, rounds)
+
+    rounds, watches = [], []
+    audit, watched = _covered(data.audit, target), _at_most(WATCHED_IMAGES, target)
+    for number, models in enumerate(adaptation.rounds):
+        name, evaluations = f"round-{number}", {}
+        if job.guard:
+            watches.append(Label(f"{name}/predictions", (Voter(models.target_model, watched),), CONFIDENT))
+        if held_out:
+            evaluations["held_out_source"] = _score(f"{name}/held-out-source", models.source_model, held_out)
+        if audit and models.pseudo_labels:
+            evaluations["audit"] = Evaluate(f"{name}/pseudo-labels/audit", models.pseudo_labels, audit)
+        if data.validation:
+            evaluations["validation"] = _score(
+                f"{name}/target-path/validation", models.target_model, data.validation
+            )
+        rounds.append(evaluations | dict(_test_evaluations(job, data, adaptation, number, models)))
+    return Plan(job, data, adaptation, baselines, tuple(rounds), tuple(watches))
 
 
-def _round_evaluations(
+def _test_evaluations(
     job: Job, data: JobData, adaptation: Adaptation, number: int, models: Round
 ) -> Iterator[tuple[str, Evaluate]]:
-    name = f"round-{number}"
-    if data.audit and models.pseudo_labels:
-        yield "audit", Evaluate(f"{name}/pseudo-labels/audit", models.pseudo_labels, data.audit)
-    if data.validation:
-        yield "validation", _score(f"{name}/target-path/validation", models.target_model, data.validation)
     if not (test := data.test):
         return
-    translated = Translate("dpit/test-to-source", adaptation.translator, "target_to_source", test.images)
+    name = f"round-{number}"
     yield "target_path", _score(f"{name}/target-path/test", models.target_model, test)
+    if not (translation := adaptation.translation):
+        return
+    translated = Translate("dpit/test-to-source", translation.translator, "target_to_source", test.images)
     yield "source_path", Evaluate(f"{name}/source-path/test", (Voter(models.source_model, translated),), test)
     yield "source_path_raw", _score(f"{name}/source-path/test-raw", models.source_model, test)
-    if number == job.rounds or data.validation:  # Validation may choose any round.
+    if number == job.rounds or data.validation or job.guard:  # Those two may choose any round.
         voters = both_paths(models, test.images, translated, job.dual_weight)
         yield "dual", Evaluate(f"{name}/dual/test", voters, test)
 
 
 def _score(name: str, model: TrainSegmenter, truth: HeldOutLabels) -> Evaluate:
     return Evaluate(name, (Voter(model, truth.images),), truth)
+
+
+def _split_source(job: Job, source: SourceLabels) -> tuple[SourceLabels, HeldOutLabels | None]:
+    """Files are ordered by their digests, so the first and the last few are random samples."""
+    count = len(source.files)
+    held = min(HELD_OUT_IMAGES, count // HELD_OUT_IMAGES) if job.guard else 0
+    training = source.subset(range(min(count - held, job.max_images or count)))
+    aside = source.subset(range(count - held, count))
+    if not held or not aside.class_pixels().any():
+        return training, None
+    return training, HeldOutLabels(aside.digest, aside.images, aside.legend, aside.folder, aside.files)
+
+
+def _at_most(count: int | None, images: Images) -> Images:
+    return images.subset(range(min(len(images), count or len(images))))
+
+
+def _covered(audit: HeldOutLabels | None, target: Images) -> HeldOutLabels | None:
+    digests = {file.digest for file in target.files}
+    indexes = [
+        index for index, file in enumerate(audit.images.files if audit else ()) if file.digest in digests
+    ]
+    return audit.subset(indexes) if audit and indexes else None
 
 
 def _initial_weights(settings: SegmenterSettings) -> HubWeights | FileWeights | None:

@@ -10,7 +10,7 @@ from pydantic import BaseModel, ValidationError
 
 from dpl_core.errors import InputError
 from dpl_core.limits import MAX_DOCUMENT_BYTES, MAX_DOCUMENT_DEPTH, MAX_DOCUMENT_VALUES
-from dpl_core.plan.presets import DEFAULT_PRESET, PRESETS
+from dpl_core.plan.presets import PRESETS
 from dpl_core.plan.spec import DATA_PATH_KEYS, DATA_ROLES, Job
 
 Document = dict[str, Any]
@@ -124,10 +124,14 @@ def parse_overrides(assignments: Sequence[str]) -> Document:
             value = _parse(text.encode(), is_json=False)
         except InputError as error:
             raise InputError(f"--set {assignment}: {error}") from None
-        for key in reversed(dotted.lower().split(".")):
-            value = {key.strip(): value}
-        document = merge(document, value)
+        document = merge(document, nested(dotted.lower(), value))
     return document
+
+
+def nested(dotted: str, value: Any) -> Document:
+    for key in reversed(dotted.split(".")):
+        value = {key.strip(): value}
+    return value
 
 
 def merge(base: Document, overrides: Document) -> Document:
@@ -153,9 +157,8 @@ def _absolute(text: str, folder: Path) -> str:
 
 def resolve_job(document: Document) -> Job:
     preset = str(document.get("preset") or "auto").strip().lower()
-    preset = DEFAULT_PRESET if preset == "auto" else preset
     if preset not in PRESETS:
-        raise InputError(f"preset: there is no '{preset}'; use one of auto, {', '.join(PRESETS)}")
+        raise InputError(f"preset: there is no '{preset}'; use one of {', '.join(PRESETS)}")
     return validate(Job, merge(PRESETS[preset], {**document, "preset": preset}))
 
 

@@ -1,9 +1,19 @@
 """How much work each stage is beside the others. Only the progress bar and the ETA depend on it."""
 
+from collections.abc import Sequence
 from math import prod
 
 from dpl_core.data.sets import Images
-from dpl_core.plan.stages import Evaluate, Label, Stage, TrainSegmenter, TrainTranslator, Translate, originals
+from dpl_core.plan.stages import (
+    Evaluate,
+    Label,
+    Stage,
+    TrainSegmenter,
+    TrainTranslator,
+    Translate,
+    View,
+    originals,
+)
 
 # Cost per pixel, in forward passes of the segmenter; fitted to the compact preset on a CPU.
 SOURCE_STEP = 3.0
@@ -13,13 +23,37 @@ DPIT_STEP = 14.0
 TRANSLATION = 1.0
 LABELLING = 1.3
 SCORING = 3.0
+ENCODING = 30.0  # Where the segmenter's pass is only its decoder's.
 
 
-def effort(stage: Stage) -> float:
+def efforts(stages: Sequence[Stage]) -> dict[str, float]:
+    """By key. A frozen transformer reads each set of images once, in the first stage that needs it."""
+    read: set[tuple[str, bool]] = set()
+    amounts = {stage.key: _effort(stage) for stage in stages}
+    for stage in stages:
+        for model, view in _readings(stage):
+            images, scoring = originals(view), isinstance(stage, Evaluate)
+            identity = view.key if isinstance(view, Translate) else images.files[0].digest.hex()
+            if not model.training.tuned and (identity, scoring) not in read:
+                read.add((identity, scoring))
+                amounts[stage.key] += ENCODING * (1 + scoring) * _pixels(images)
+    return amounts
+
+
+def _readings(stage: Stage) -> list[tuple[TrainSegmenter, View]]:
+    match stage:
+        case TrainSegmenter():
+            return [(stage, stage.images), *([(stage, stage.target.images)] if stage.target else [])]
+        case Label(voters=voters) | Evaluate(subject=tuple(voters)):
+            return [(voter.model, voter.images) for voter in voters]
+    return []
+
+
+def _effort(stage: Stage) -> float:
     match stage:
         case TrainSegmenter(training=training):
             cost = ALIGNED_STEP if stage.target else SOURCE_STEP
-            return cost * stage.steps * training.batch * prod(training.crop)
+            return cost * (stage.steps + stage.calibration) * training.batch * prod(training.crop)
         case TrainTranslator(settings=settings):
             cost = DPIT_STEP if stage.perception else TRANSLATOR_STEP
             return cost * stage.steps * settings.batch * prod(settings.crop)

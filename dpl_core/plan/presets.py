@@ -2,9 +2,8 @@
 
 from typing import Any
 
-DEFAULT_PRESET = "compact"
-
 PRESETS: dict[str, dict[str, Any]] = {
+    "auto": {},  # Chosen when the data and hardware are known; see `auto.py`.
     # Under CycleGAN's usual weights of 10 and 5, so small a generator hardly changes an image.
     "compact": {"translator": {"cycle_weight": 2, "identity_weight": 0}},
     "smoke": {
@@ -20,4 +19,9 @@ PRESETS: dict[str, dict[str, Any]] = {
 }
 
 # Hub commits of the presets' weights, so that a key always means the same bytes.
-PINNED_REVISIONS = {"resnet18.tv_in1k": "bbd144b3e5565108aad885f145491d11bc6ce807"}
+PINNED_REVISIONS = {
+    "resnet18.tv_in1k": "bbd144b3e5565108aad885f145491d11bc6ce807",
+    "vit_small_patch14_reg4_dinov2.lvd142m": "c04b5193082a8d5b0c4856c7937384a48136c5de",
+    "vit_base_patch14_reg4_dinov2.lvd142m": "3b06466a5548c52b8b98822e1390987695fcbf82",
+    "vit_large_patch14_reg4_dinov2.lvd142m": "f3c408e77602bb412aa65fb03dfa0d5f95cb3832",
+}

@@ -1,7 +1,7 @@
-"""Algorithm 1, wired from stages. Nothing here can see a target label."""
+"""DPL's Algorithm 1 and its single-path relative, wired from stages. Nothing here can see a target label."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from dpl_core.data.sets import Images, SourceLabels
 from dpl_core.plan.settings import Method
@@ -36,7 +36,10 @@ class Setup:
 
 @dataclass(frozen=True)
 class Round:
-    """M_S and M_T after a round, and the pseudo labels that trained them. Round 0 is the warm-up."""
+    """M_S and M_T after a round, and the pseudo labels that trained them. Round 0 is the warm-up.
+
+    With a single path, the two are one model.
+    """
 
     source_model: TrainSegmenter
     target_model: TrainSegmenter
@@ -44,11 +47,16 @@ class Round:
 
 
 @dataclass(frozen=True)
-class Adaptation:
+class Translation:
     translator: TrainTranslator
-    translated_source: Translate
-    translated_target: Translate
+    source: Translate
+    target: Translate
+
+
+@dataclass(frozen=True)
+class Adaptation:
     rounds: tuple[Round, ...]
+    translation: Translation | None = None
 
 
 def dpl(setup: Setup) -> Adaptation:
@@ -70,8 +78,7 @@ def dpl(setup: Setup) -> Adaptation:
     for number in range(1, method.rounds + 1):
         name, steps = f"round-{number}", method.steps.round
         voters = both_paths(rounds[-1], setup.target, translated_target, method.pseudo_labels.target_weight)
-        quantile = method.pseudo_labels.quantiles[:number][-1]
-        pseudo_labels = Label(f"{name}/pseudo-labels", voters, _threshold(method, quantile))
+        pseudo_labels = Label(f"{name}/pseudo-labels", voters, _round_threshold(method, number))
         source_model = _segmenter(
             setup,
             f"{name}/source-path",
@@ -89,7 +96,36 @@ def dpl(setup: Setup) -> Adaptation:
             target=(setup.target, pseudo_labels),
         )
         rounds.append(Round(source_model, target_model, pseudo_labels))
-    return Adaptation(dpit, translated_source, translated_target, tuple(rounds))
+    return Adaptation(tuple(rounds), Translation(dpit, translated_source, translated_target))
+
+
+def self_training(setup: Setup) -> Adaptation:
+    """One path and no translator: the source model goes on to teach itself on the target images."""
+    method = setup.method
+    model = source_only(setup, "source", method.steps.source)
+    rounds = [Round(model, model, None)]
+    if method.steps.calibration:
+        source, target = (setup.source, setup.labels), (setup.target, None)
+        unchanged = _segmenter(setup, "calibration", 0, start=model, source=source, target=target)
+        model = replace(unchanged, calibration=method.steps.calibration)
+    for number in range(1, method.rounds + 1):
+        name, threshold = f"round-{number}", _round_threshold(method, number)
+        pseudo_labels = None
+        if not method.consistency.teacher:  # A teacher labels each batch as it comes.
+            pseudo_labels = Label(f"{name}/pseudo-labels", (Voter(model, setup.target),), threshold)
+        model = _segmenter(
+            setup,
+            f"{name}/target-path",
+            method.steps.round,
+            start=model,
+            source=(setup.source, setup.labels),
+            target=(setup.target, pseudo_labels),
+        )
+        rounds.append(Round(model, model, pseudo_labels))
+    return Adaptation(tuple(rounds))
+
+
+RECIPES = {"dpl": dpl, "self_training": self_training}
 
 
 def source_only(setup: Setup, name: str, steps: int) -> TrainSegmenter:
@@ -152,7 +188,7 @@ def _segmenter(
         start=start,
         images=source[0],
         labels=source[1],
-        target=Alignment(*target, method.adversarial) if target else None,
+        target=Alignment(*target, method.adversarial, method.consistency) if target else None,
         training=method.training,
         augmentation=method.augmentation,
         steps=steps,
@@ -179,6 +215,10 @@ def _translator(
         steps=steps,
         seed=_stage_seed(method, name),
     )
+
+
+def _round_threshold(method: Method, number: int) -> Threshold:
+    return _threshold(method, method.pseudo_labels.quantiles[:number][-1])
 
 
 def _threshold(method: Method, quantile: float, max_images: int | None = None) -> Threshold:

@@ -58,6 +58,7 @@ class SegmenterSettings(Section):
 
 class Steps(Section):
     source: StepCount = 500
+    calibration: Annotated[int, Field(ge=0, le=10_000)] = 0
     translator: StepCount = 300
     pretrain: StepCount = 300
     warmup: StepCount = 100
@@ -72,7 +73,12 @@ class Training(Section):
     learning_rate: Rate = 3e-4
     head_multiplier: Rate = 10
     weight_decay: Weight = 0.01
+    tuned: Share = 1
+    warmup_steps: Annotated[int, Field(ge=0)] = 0
+    decay_power: Weight = 0.9
     horizon: Annotated[float, Field(ge=1)] = 1
+    class_balance: Share = 0
+    rare_classes: Share = 0
     batch_norm: Annotated[Literal["fixed_affine", "frozen", "trained"], AnyCase] = "fixed_affine"
 
 
@@ -86,6 +92,16 @@ class Adversarial(Section):
     weight: Weight = 0.001
     width: Width = 16
     learning_rate: Rate = 2e-4
+
+
+class Consistency(Section):
+    """Later methods' ways to learn from target images. All are off in plain DPL."""
+
+    teacher: Annotated[float, Field(ge=0, lt=1)] = 0
+    confidence: Share = 0.968
+    class_mix: bool = False
+    colour: Share = 0
+    mask: Annotated[float, Field(ge=0, lt=1)] = 0
 
 
 class TranslatorSettings(Section):
@@ -121,15 +137,20 @@ class CorrectionSettings(Section):
 
 class Method(Section):
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
+    recipe: Annotated[Literal["dpl", "self_training"], AnyCase] = "dpl"
     rounds: Annotated[int, Field(ge=0, le=50)] = 2
     warmup_rounds: Annotated[int, Field(ge=0, le=50)] = 2
     control: bool = True
+    guard: bool = False
+    budget_minutes: Annotated[float, Field(gt=0, le=1_000_000)] | None = None
+    max_images: Annotated[int, Field(ge=1)] | None = None
     size: tuple[Side, Side] | None = (256, 192)
     segmenter: SegmenterSettings = SegmenterSettings()
     steps: Steps = Steps()
     training: Training = Training()
     augmentation: Augmentation = Augmentation()
     adversarial: Adversarial = Adversarial()
+    consistency: Consistency = Consistency()
     translator: TranslatorSettings = TranslatorSettings()
     dpit: Dpit = Dpit()
     pseudo_labels: PseudoLabels = PseudoLabels()

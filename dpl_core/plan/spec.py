@@ -138,6 +138,16 @@ class Job(Method):
     def data(self) -> dict[str, Data]:
         return {role: data for role in DATA_ROLES if (data := getattr(self, role))}
 
+    def document(self) -> dict[str, Any]:
+        """As JSON, with every default filled in but those that `auto` is to choose."""
+        whole = self.model_dump(mode="json")
+        if self.preset != "auto":
+            return whole
+        return {key: whole[key] for key in whole if key not in Method.model_fields} | self.given_settings()
+
+    def given_settings(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", include=set(Method.model_fields), exclude_unset=True)
+
     def paths(self) -> dict[str, Path]:
         """Every path that the job names, by its dotted key."""
         paths = {
@@ -157,12 +167,22 @@ class Job(Method):
         return self
 
     @model_validator(mode="after")
+    def _budget_has_a_use(self) -> Self:
+        if self.budget_minutes and self.preset != "auto":
+            raise ValueError(
+                f"budget_minutes: only the preset 'auto' plans by time; '{self.preset}' has fixed steps"
+            )
+        return self
+
+    @model_validator(mode="after")
     def _workers_share_batches(self) -> Self:
         workers = self.resources.workers
-        for key, batch in {"training": self.training.batch, "translator": self.translator.batch}.items():
-            if batch % workers:
+        sections: dict[str, Any] = {"training": self.training, "translator": self.translator}
+        for key, section in sections.items():
+            settled = self.preset != "auto" or "batch" in section.model_fields_set
+            if settled and section.batch % workers:
                 raise ValueError(
-                    f"{key}.batch: {workers} workers cannot share {batch} images; use a multiple"
+                    f"{key}.batch: {workers} workers cannot share {section.batch} images; use a multiple"
                 )
         if workers > 1 and self.resources.device == "mps":
             raise ValueError("resources: 'mps' is one device; set 'workers: 1'")

@@ -13,7 +13,7 @@ from typing import Any, ClassVar, Literal
 from pydantic import BaseModel
 
 from dpl_core.data.sets import HeldOutLabels, Images, SourceLabels
-from dpl_core.plan.settings import Adversarial, Augmentation, Training, TranslatorSettings
+from dpl_core.plan.settings import Adversarial, Augmentation, Consistency, Training, TranslatorSettings
 
 Direction = Literal["source_to_target", "target_to_source"]
 
@@ -62,11 +62,12 @@ class FileWeights:
 
 @dataclass(frozen=True)
 class Alignment:
-    """The target side of a training step: pseudo labels, if any, and the output-space discriminator."""
+    """The target side of a training step: stored pseudo labels, if any, and how else to learn from it."""
 
     images: View
     labels: Label | None
     adversarial: Adversarial
+    consistency: Consistency
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,6 +81,7 @@ class TrainSegmenter(Stage):
     augmentation: Augmentation
     steps: int
     seed: int
+    calibration: int = 0  # Batches of target crops, on which batch norm's statistics are then taken anew.
 
     def __post_init__(self) -> None:
         if not isinstance(self.labels, SourceLabels | Label):

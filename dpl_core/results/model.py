@@ -15,7 +15,7 @@ from dpl_core.data.images import as_rgb, read_image, resize_image, size_of, whit
 from dpl_core.data.problems import FileError
 from dpl_core.errors import InputError
 from dpl_core.networks.inference import Opinion, classify, segment, translate
-from dpl_core.networks.segmenter import Segmenter
+from dpl_core.networks.segmenter import Segmenter, build_segmenter
 from dpl_core.networks.translator import Generator
 from dpl_core.networks.weights import SEGMENTER_FILE, Network, frozen, load_weights
 from dpl_core.plan.stages import Architecture
@@ -100,7 +100,7 @@ class Model:
         else:
             raise InputError(f"scale: {scale} is not above 0 and at most 4")
         pixels = resize_image(pixels, size)
-        target_path = partial(segment, self.segmenter, white_level)
+        target_path = partial(segment, self.segmenter, self.device, white_level)
         if not dual:
             return [Opinion(pixels, target_path)]
         if second_path is None:
@@ -109,17 +109,19 @@ class Model:
         return [
             Opinion(pixels, target_path, second_path.target_weight),
             Opinion(
-                translated, partial(segment, self._source_segmenter, None), 1 - second_path.target_weight
+                translated,
+                partial(segment, self._source_segmenter, self.device, None),
+                1 - second_path.target_weight,
             ),
         ]
 
     @cached_property
     def segmenter(self) -> Segmenter:
-        return self._load(Segmenter(self.description.architecture), SEGMENTER_FILE)
+        return self._load(build_segmenter(self.description.architecture), SEGMENTER_FILE)
 
     @cached_property
     def _source_segmenter(self) -> Segmenter:
-        return self._load(Segmenter(self.description.architecture), SOURCE_SEGMENTER_FILE)
+        return self._load(build_segmenter(self.description.architecture), SOURCE_SEGMENTER_FILE)
 
     @cached_property
     def _generator(self) -> Generator:

@@ -36,7 +36,13 @@ def write_outputs(plan: Plan, store: Store, folder: JobFolder) -> Result:
 
 
 def _write_model(path: Path, plan: Plan, store: Store, number: int) -> None:
-    job, models, translator = plan.job, plan.adaptation.rounds[number], plan.adaptation.translator
+    job, models = plan.job, plan.adaptation.rounds[number]
+    weights, second_path = {SEGMENTER_FILE: store.folder(models.target_model.key) / SEGMENTER_FILE}, None
+    if translation := plan.adaptation.translation:
+        translator = translation.translator
+        second_path = SecondPath(generator_width=translator.settings.width, target_weight=job.dual_weight)
+        weights[SOURCE_SEGMENTER_FILE] = store.folder(models.source_model.key) / SEGMENTER_FILE
+        weights[GENERATOR_FILE] = store.folder(translator.key) / generator_file("target_to_source")
     description = Description(
         name=job.name,
         classes=job.classes,
@@ -44,13 +50,8 @@ def _write_model(path: Path, plan: Plan, store: Store, number: int) -> None:
         head_width=job.segmenter.head_width,
         size=job.size,
         white_level=plan.data.target.white_level,
-        dual=SecondPath(generator_width=translator.settings.width, target_weight=job.dual_weight),
+        dual=second_path,
     )
-    weights = {
-        SEGMENTER_FILE: store.folder(models.target_model.key) / SEGMENTER_FILE,
-        SOURCE_SEGMENTER_FILE: store.folder(models.source_model.key) / SEGMENTER_FILE,
-        GENERATOR_FILE: store.folder(translator.key) / generator_file("target_to_source"),
-    }
     with replacing(path) as draft:
         write_json(draft / DESCRIPTION_FILE, description.model_dump())
         (draft / "README.md").write_bytes((files("dpl_core.results") / "templates" / "model.md").read_bytes())

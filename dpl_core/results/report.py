@@ -14,7 +14,8 @@ from dpl_core.method.metrics import mean_iou, scored_indexes
 from dpl_core.plan.compile import Evaluations, Plan
 from dpl_core.plan.stages import Evaluate, Stage
 from dpl_core.results.model import Model
-from dpl_core.results.scores import Result, confusion_of, headline_evaluations, image_overlaps
+from dpl_core.results.scores import Result, headline_evaluations, image_overlaps
+from dpl_core.results.selection import confusion_of
 from dpl_core.store.files import replacing
 from dpl_core.store.stages import PICTURE, Store
 from dpl_core.tasks.evaluate import comparison, predictor
@@ -30,7 +31,11 @@ _TEMPLATES = Environment(
 @torch.inference_mode()
 def write_report(path: Path, plan: Plan, store: Store, result: Result, model: Model) -> None:
     headline = headline_evaluations(plan, result["selected_round"])
-    pseudo_labels = plan.adaptation.rounds[-1].pseudo_labels
+    # The guard's look at the delivered model says more than the labels that trained the last one.
+    pseudo_labels = (
+        plan.watches[result["selected_round"]] if plan.watches else plan.adaptation.rounds[-1].pseudo_labels
+    )
+    translation = plan.adaptation.translation
     page = _TEMPLATES.get_template("report.html").render(
         result=result,
         job=plan.job,
@@ -43,8 +48,8 @@ def write_report(path: Path, plan: Plan, store: Store, result: Result, model: Mo
         predictions=None if headline else _unscored_predictions(plan, model),
         shares=_class_shares(plan, store.summary(pseudo_labels)) if pseudo_labels else [],
         pseudo_labels=_stage_picture(store, pseudo_labels) if pseudo_labels else None,
-        source_to_target=_stage_picture(store, plan.adaptation.translated_source),
-        target_to_source=_stage_picture(store, plan.adaptation.translated_target),
+        source_to_target=_stage_picture(store, translation.source) if translation else None,
+        target_to_source=_stage_picture(store, translation.target) if translation else None,
     )
     with replacing(path) as draft:
         draft.write_text(page, encoding="utf-8", errors="replace")  # A file's name may not be valid text.

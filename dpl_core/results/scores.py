@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from dpl_core.method.metrics import gain_interval, score, scored_indexes
+from dpl_core.method.metrics import gain_interval, scored_indexes
 from dpl_core.plan.compile import Evaluations, Plan
 from dpl_core.plan.stages import Evaluate
-from dpl_core.results.verdict import verdict
+from dpl_core.results.selection import confusion_of, score_of, select, signs_of
+from dpl_core.results.verdict import fallback_notice, verdict
 from dpl_core.store.files import replacing
 from dpl_core.store.stages import Store
 from dpl_core.tasks.evaluate import OVERLAPS_FILE
@@ -21,10 +22,10 @@ Result = dict[str, Any]
 
 def build_result(plan: Plan, store: Store) -> Result:
     job, findings = plan.job, plan.data.findings
-    number = selected_round(plan, store)
-    headline = headline_evaluations(plan, number)
+    selection = select(plan, store)
+    headline = headline_evaluations(plan, selection.round)
     scored = scored_indexes(job.classes, job.score_classes)
-    scores = {name: _score(plan, store, stage) for name, stage in headline.items()}
+    scores = {name: score_of(plan, store, stage) for name, stage in headline.items()}
 
     gains = {}
     for name in plan.baselines:
@@ -36,9 +37,10 @@ def build_result(plan: Plan, store: Store) -> Result:
         "format": FORMAT,
         "name": job.name,
         "preset": job.preset,
-        "verdict": verdict(scores, gains),
-        "selected_by": "validation" if plan.data.validation else "last",
-        "selected_round": number,
+        "verdict": " ".join(filter(None, [fallback_notice(selection), verdict(scores, gains)])),
+        "selected_by": selection.by,
+        "selected_round": selection.round,
+        "collapse": selection.collapse,
         "classes": list(job.classes),
         "scored_classes": [job.classes[index] for index in scored if job.classes[index] in occurring],
         "scores": scores,
@@ -51,32 +53,16 @@ def build_result(plan: Plan, store: Store) -> Result:
     }
 
 
-def selected_round(plan: Plan, store: Store) -> int:
-    """The last, unless validation labels may choose. Test labels never do."""
-    numbers = range(len(plan.rounds))
-    if not plan.data.validation:
-        return numbers[-1]
-    return max(
-        reversed(numbers), key=lambda each: _score(plan, store, plan.rounds[each]["validation"])["miou"]
-    )
-
-
 def headline_evaluations(plan: Plan, number: int) -> Evaluations:
     if not plan.data.test:
         return {}
-    return {
-        **plan.baselines,
-        "adapted": plan.rounds[number]["target_path"],
-        "dual": plan.rounds[number]["dual"],
-    }
+    delivered = plan.rounds[number]
+    dual = {"dual": delivered["dual"]} if "dual" in delivered else {}
+    return {**plan.baselines, "adapted": delivered["target_path"], **dual}
 
 
 def image_overlaps(store: Store, stage: Evaluate) -> np.ndarray:
     return np.load(store.folder(stage.key) / OVERLAPS_FILE)
-
-
-def confusion_of(store: Store, stage: Evaluate) -> np.ndarray:
-    return np.array(store.summary(stage)["confusion"])
 
 
 def write_scores_csv(path: Path, result: Result) -> None:
@@ -90,20 +76,22 @@ def write_scores_csv(path: Path, result: Result) -> None:
             writer.writerow([as_text, *(f"{each['iou'][name]:.2f}" for each in scores.values())])
 
 
-def _score(plan: Plan, store: Store, stage: Evaluate) -> dict[str, Any]:
-    job = plan.job
-    return score(confusion_of(store, stage), job.classes, scored_indexes(job.classes, job.score_classes))
-
-
 def _round(plan: Plan, store: Store, number: int) -> dict[str, Any]:
     evaluations, models = plan.rounds[number], plan.adaptation.rounds[number]
     entry: dict[str, Any] = {"round": number, "steps": models.target_model.total_steps}
     for name in ("source_path", "source_path_raw", "target_path", "validation"):
         if name in evaluations:
-            entry[name] = {"miou": _score(plan, store, evaluations[name])["miou"]}
+            entry[name] = {"miou": score_of(plan, store, evaluations[name])["miou"]}
     if models.pseudo_labels:
         summary = store.summary(models.pseudo_labels)
-        entry["pseudo_labels"] = {"coverage": summary["coverage"], "agreement": summary["agreement"]}
+        entry["pseudo_labels"] = {
+            name: summary[name] for name in ("coverage", "agreement") if name in summary
+        }
+    if plan.watches:
+        signs = signs_of(plan, store, number)
+        entry["predicted_shares"] = dict(zip(plan.job.classes, signs.predicted, strict=True))
+        if signs.held_out_miou is not None:
+            entry["held_out_source"] = {"miou": signs.held_out_miou}
     if "audit" in evaluations:
         labelled = confusion_of(store, evaluations["audit"])[:, :-1]
         entry["pseudo_labels"]["accuracy"] = (

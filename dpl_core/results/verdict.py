@@ -2,10 +2,20 @@
 
 from typing import Any
 
+from dpl_core.results.selection import Selection
+
 BASELINES = {
     "source_only": "the source-only model",
     "source_only_long": "the equally long source-only control",
 }
+
+
+def fallback_notice(selection: Selection) -> str | None:
+    if selection.collapse is None:
+        return None
+    return (
+        f"Adaptation collapsed ({selection.collapse}), so the model of round {selection.round} is delivered."
+    )
 
 
 def verdict(scores: dict[str, Any], gains: dict[str, Any]) -> str:

@@ -19,6 +19,10 @@ class JobFolder:
         return self.path / "job.log"
 
     @property
+    def choices(self) -> Path:
+        return self.path / "choices.json"
+
+    @property
     def result(self) -> Path:
         return self.path / "result.json"
 

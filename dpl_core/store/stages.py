@@ -36,6 +36,10 @@ class Store:
     def checkpoint(self, stage: Stage) -> Path:
         return self.root / "checkpoints" / f"{stage.key}.pt"
 
+    @property
+    def features(self) -> Path:
+        return self.root / "features"
+
     @contextmanager
     def draft(self) -> Iterator[Path]:
         """A private folder. Its lock only tells later attempts whether it is still in use."""

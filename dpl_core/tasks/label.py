@@ -39,7 +39,8 @@ def label_images(stage: Label, workshop: Workshop) -> Summary:
     """Two passes, one for the thresholds and one for the labels, so that no probabilities are kept."""
     team, images = workshop.team, originals(stage.voters[0].images)
     classes = stage.voters[0].model.architecture.classes
-    opinions = load_voters(workshop.store, stage.voters, team.device)
+    precision = training_precision(team.device)
+    opinions = load_voters(workshop.store, stage.voters, team.device, precision)
     threshold, shard = stage.threshold, team.shard(len(images))
     sample = (
         examples(len(images), threshold.max_images or len(images)) if threshold.quantile is not None else []
@@ -47,7 +48,7 @@ def label_images(stage: Label, workshop: Workshop) -> Summary:
     sample = sample[team.rank :: team.size]
     steps = count(1)
 
-    with autocast(team.device, training_precision(team.device)):
+    with autocast(team.device, precision):
         histogram = torch.zeros(classes, BINS, dtype=torch.long, device=team.device)
         for index in sample:
             for _, paths in probability_blocks(opinions(index), images.size_at(index)):

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from dpl_core.plan.effort import effort
+from dpl_core.plan.effort import efforts
 from dpl_core.plan.stages import Stage
 from dpl_core.store.events import Event
 
@@ -31,7 +31,7 @@ class RunProgress:
     started: float = field(default_factory=time.monotonic)
 
     def __post_init__(self) -> None:
-        self.efforts = {stage.key: effort(stage) for stage in self.stages}
+        self.efforts = efforts(self.stages)
         self.effort_left = sum(amount for key, amount in self.efforts.items() if key not in self.cached)
         self.logged_steps = {
             event["key"]: event["step"] for event in self.earlier_events if event["type"] == "losses"

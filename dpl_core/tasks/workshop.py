@@ -8,11 +8,13 @@ from pathlib import Path
 import numpy as np
 import torch
 from PIL import Image
+from torch import Tensor
 
 from dpl_core.data.images import read_image, resize_labels, to_unit_range
 from dpl_core.data.sets import SourceLabels
+from dpl_core.networks.features import FeatureCache
 from dpl_core.networks.inference import Opinion, segment
-from dpl_core.networks.segmenter import Segmenter
+from dpl_core.networks.segmenter import Segmenter, TransformerSegmenter, build_segmenter
 from dpl_core.networks.translator import Generator
 from dpl_core.networks.weights import SEGMENTER_FILE, frozen, load_weights
 from dpl_core.plan.stages import (
@@ -71,7 +73,7 @@ def read_stored_labels(folder: Path, index: int) -> np.ndarray:
 
 
 def stored_segmenter(store: Store, stage: TrainSegmenter) -> Segmenter:
-    return load_weights(Segmenter(stage.architecture), store.folder(stage.key) / SEGMENTER_FILE)
+    return load_weights(build_segmenter(stage.architecture), store.folder(stage.key) / SEGMENTER_FILE)
 
 
 def generator_file(direction: Direction) -> str:
@@ -82,17 +84,26 @@ def stored_generator(store: Store, stage: TrainTranslator, direction: Direction)
     return load_weights(Generator(stage.settings.width), store.folder(stage.key) / generator_file(direction))
 
 
+def feature_cache(
+    store: Store, stage: TrainSegmenter, segmenter: Segmenter, precision: torch.dtype
+) -> FeatureCache | None:
+    if stage.training.tuned or not isinstance(segmenter, TransformerSegmenter):
+        return None
+    return FeatureCache(store.features, segmenter, precision)
+
+
 def load_voters(
-    store: Store, voters: tuple[Voter, ...], device: torch.device
+    store: Store, voters: tuple[Voter, ...], device: torch.device, precision: torch.dtype = torch.float32
 ) -> Callable[[int], list[Opinion]]:
     """A function from an image's index to each voter's opinion of it."""
-    segmenters = [
-        partial(
-            segment, frozen(stored_segmenter(store, voter.model), device), originals(voter.images).white_level
-        )
-        for voter in voters
-    ]
+
+    def reader(voter: Voter) -> Callable[[np.ndarray], Tensor]:
+        segmenter = frozen(stored_segmenter(store, voter.model), device)
+        network = feature_cache(store, voter.model, segmenter, precision) or segmenter
+        return partial(segment, network, device, originals(voter.images).white_level)
+
+    readers = list(map(reader, voters))
     return lambda index: [
-        Opinion(read_view(store, voter.images, index), segmenter, voter.weight)
-        for voter, segmenter in zip(voters, segmenters, strict=True)
+        Opinion(read_view(store, voter.images, index), read, voter.weight)
+        for voter, read in zip(voters, readers, strict=True)
     ]

@@ -8,13 +8,14 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
-from dpl_core.data.sampling import Crops, positions
+from dpl_core.data.mixing import harder_views
+from dpl_core.data.sampling import Crops, Sample, positions
 from dpl_core.errors import InputError
+from dpl_core.plan.settings import Consistency
 from dpl_core.training.team import Team
 
-Batch = dict[
-    str, Tensor
-]  # `source_images` [N, 3, H, W], `source_labels` [N, H, W], and the same for `target`.
+# By view and part: `source_images` [N, 3, H, W], `source_labels` [N, H, W], `target_features` [N, D, h, w].
+Batch = dict[str, Tensor]
 
 
 @dataclass(frozen=True)
@@ -22,29 +23,36 @@ class Batches(Dataset[Batch | InputError]):
     streams: dict[str, Crops]
     size: int
     team: Team
+    consistency: Consistency | None = None
 
     def __getitem__(self, step: int) -> Batch | InputError:
+        try:
+            samples = list(map(self._views, positions(step, self.size, self.team.rank, self.team.size)))
+        except InputError as error:
+            return error  # Raised in a loader process, it would come back wrapped in a traceback.
         batch = {}
-        for side, crops in self.streams.items():
-            try:
-                samples = [
-                    crops[place] for place in positions(step, self.size, self.team.rank, self.team.size)
-                ]
-            except InputError as error:
-                return error  # Raised in a loader process, it would come back wrapped in a traceback.
-            for part in samples[0]:
-                stacked = torch.from_numpy(np.stack([sample[part] for sample in samples]))
-                batch[f"{side}_{part}"] = stacked.permute(0, 3, 1, 2) if part == "images" else stacked
+        for view, parts in samples[0].items():
+            for part in parts:
+                stacked = torch.from_numpy(np.stack([sample[view][part] for sample in samples]))
+                batch[f"{view}_{part}"] = stacked.permute(0, 3, 1, 2) if stacked.ndim == 4 else stacked
         return batch
+
+    def _views(self, position: int) -> dict[str, Sample]:
+        views = {side: crops[position] for side, crops in self.streams.items()}
+        if self.consistency:
+            random = np.random.default_rng([*self.streams["target"].seed, 2, position])
+            views |= harder_views(random, views["source"], views["target"], self.consistency)
+        return views
 
     def over(self, steps: range) -> Iterator[Batch]:
         device = self.team.device
+        # On a CPU, loader processes would only take cores from the training. And they cannot run a backbone.
+        in_processes = device.type == "cuda" and not any(crops.tokens for crops in self.streams.values())
         loader = DataLoader(
             self,
             batch_size=None,
             sampler=steps,
-            # On a CPU, loader processes would only take cores from the training.
-            num_workers=min(8, torch.get_num_threads()) if device.type == "cuda" else 0,
+            num_workers=min(8, torch.get_num_threads()) if in_processes else 0,
             pin_memory=device.type == "cuda",
         )
         for batch in loader:

@@ -3,6 +3,7 @@
 import torch
 
 from dpl_core.errors import InputError
+from dpl_core.plan.costs import Hardware
 
 
 def local_device(wanted: str) -> torch.device:
@@ -12,6 +13,11 @@ def local_device(wanted: str) -> torch.device:
     if not available.get(wanted):
         raise InputError(f"device: torch finds no '{wanted}' device on this machine; use 'auto' or 'cpu'")
     return torch.device(wanted)
+
+
+def hardware_of(device: torch.device, cores: int, workers: int = 1) -> Hardware:
+    memory = torch.cuda.get_device_properties(device).total_memory / 1e9 if device.type == "cuda" else 0
+    return Hardware(device.type, training_precision(device) != torch.float32, cores, memory, workers)
 
 
 def training_precision(device: torch.device) -> torch.dtype:

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
+from dpl_core.plan.documents import merge
 from dpl_core.store.files import read_json
 from service.api.context import Context
 from service.jobs.tables import JobRow, State
@@ -48,7 +49,8 @@ class JobView(BaseModel):
     result: dict[str, Any] | None
     folder: str = Field(description="Where the server keeps the job's artifacts")
     mlflow: Tracking
-    job: dict[str, Any] = Field(description="The document, with its preset filled in")
+    job: dict[str, Any] = Field(description="The document with its preset filled in, as far as that is known")
+    choices: list[dict[str, Any]] = Field(description="What `auto` chose, and why, once the job has started")
 
 
 class JobPage(BaseModel):
@@ -69,6 +71,9 @@ def job_view(service: Context, job: JobRow) -> JobView:
         progress["eta_seconds"] = None
     if progress and job.state == State.SUCCEEDED:
         progress["step"] = progress["steps"]
+    fixed: dict[str, Any] = (
+        read_json(folder.choices) if folder.choices.exists() else {"settings": {}, "choices": []}
+    )
     return JobView(
         id=job.id,
         name=job.document["name"],
@@ -89,5 +94,6 @@ def job_view(service: Context, job: JobRow) -> JobView:
             url=page if job.mlflow_run_id else None,
             up_to_date=job.mirrored_version == job.version,
         ),
-        job=job.document,
+        job=merge(job.document, fixed["settings"]),
+        choices=fixed["choices"],
     )

@@ -1,5 +1,6 @@
 """The commands that work on a job in this process, with no Ray, MLflow or SQL."""
 
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -11,6 +12,8 @@ from service.cli.terminal import Document, file_progress, job_progress, print_ta
 
 if TYPE_CHECKING:
     from dpl_core.data.check import Check
+    from dpl_core.plan.costs import Hardware
+    from dpl_core.plan.spec import Resources
 
 
 def check(job: JobFile, overrides: Overrides = None, as_json: AsJson = False) -> None:
@@ -27,9 +30,12 @@ def check(job: JobFile, overrides: Overrides = None, as_json: AsJson = False) ->
 def plan(job: JobFile, overrides: Overrides = None, as_json: AsJson = False) -> None:
     """Show a job's resolved settings, its stages, and which of them are done already."""
     from dpl_core.plan.compile import compile_plan
+    from dpl_core.plan.settle import settle
     from service.settings import load_settings
 
     checked, store = _checked(job, overrides), load_settings().store
+    data = checked.data()
+    settled, choices = settle(checked.job, data, partial(_planned_hardware, checked.job.resources))
     stages = [
         {
             "name": stage.name,
@@ -38,9 +44,11 @@ def plan(job: JobFile, overrides: Overrides = None, as_json: AsJson = False) -> 
             "cached": store.has(stage),
             "steps": stage.recipe.get("steps"),
         }
-        for stage in compile_plan(checked.job, checked.data()).stages
+        for stage in compile_plan(settled, data).stages
     ]
-    report({"job": checked.job.model_dump(mode="json"), "stages": stages}, as_json, _show_plan)
+    report(
+        {"job": settled.model_dump(mode="json"), "choices": choices, "stages": stages}, as_json, _show_plan
+    )
 
 
 def run(
@@ -59,7 +67,7 @@ def run(
 
     from dpl_core.run import execute_plan, require_own_folder, run_job
     from dpl_core.store.folders import JobFolder
-    from dpl_core.training.devices import local_device
+    from dpl_core.training.devices import hardware_of, local_device
     from dpl_core.training.team import Team
     from service.settings import load_settings
     from workers.logs import log_to
@@ -78,18 +86,36 @@ def run(
                 folder.events.append(kind, **details)
                 if kind == "progress":
                     show(details)
+                elif kind == "settled":
+                    say(f"The settings that `auto` chose are in {folder.choices}", stderr=True)
                 elif kind == "device":
                     say(f"Training on {details['device']} in {details['precision']}", stderr=True)
 
             log_to(folder.log)
-            result = run_job(
-                resolved, store, folder, lambda plan: execute_plan(plan, store, folder, team, emit), emit
-            )
+            hardware = partial(hardware_of, team.device, torch.get_num_threads())
+            execute = partial(execute_plan, store=store, folder=folder, team=team, emit=emit)
+            result = run_job(resolved, store, folder, hardware, execute, emit)
     except Timeout:
         raise WorkError(
             f"another `dpl run` is writing to {out}; wait for it, or choose another --out"
         ) from None
     report(result, as_json, lambda _: show_result(result, str(out)))
+
+
+def _planned_hardware(resources: "Resources") -> "Hardware":
+    """This machine's. A plan needs no GPU, so it assumes a common one if the job asks for one."""
+    import torch
+
+    from dpl_core.plan.costs import Hardware
+    from dpl_core.training.devices import hardware_of
+
+    cores = resources.cpus or max(1, torch.get_num_threads() // resources.workers)
+    if resources.device == "cuda" and not torch.cuda.is_available():
+        say("This machine has no GPU, so the plan is for one of 24 GB.", stderr=True)
+        return Hardware("cuda", True, cores, 24, resources.workers)
+    automatic = "cuda" if torch.cuda.is_available() else "cpu"
+    device = torch.device(automatic if resources.device == "auto" else resources.device)
+    return hardware_of(device, cores, resources.workers)
 
 
 def _checked(job: Path, overrides: list[str] | None) -> "Check":
@@ -146,6 +172,9 @@ def _show_plan(document: Document) -> None:
             document["job"], sort_keys=False, default_flow_style=None, allow_unicode=True, width=200
         )
     )
+    if choices := document["choices"]:
+        print_table(["Chosen by auto", "Value", "Because"], (choice.values() for choice in choices))
+        say()
     rows = (
         [stage["name"], stage["kind"], stage["steps"] or "", stage["key"][:12], "done" * stage["cached"]]
         for stage in document["stages"]

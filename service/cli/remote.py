@@ -19,7 +19,7 @@ def submit(
     """Send a job to the service."""
     from dpl_core.plan.documents import read_job
 
-    document, client = read_job(job, overrides or []).model_dump(mode="json"), _client()
+    document, client = read_job(job, overrides or []).document(), _client()
     _show_or_follow(client, client.request("POST", "/v1/jobs", json=document).json(), follow, as_json)
 
 

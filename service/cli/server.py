@@ -84,7 +84,7 @@ def demo(overrides: Overrides = None, as_json: AsJson = False) -> None:
             if earlier["state"] in ("queued", "running"):  # From a demo that was interrupted.
                 client.on_job("POST", earlier["id"], "/cancel")
         say(f"Watch it in MLflow: {service.mlflow_url}", stderr=True)
-        job_id = client.request("POST", "/v1/jobs", json=job.model_dump(mode="json")).json()["id"]
+        job_id = client.request("POST", "/v1/jobs", json=job.document()).json()["id"]
         finished = client.follow(job_id)
         deadline = time.monotonic() + MIRROR_SECONDS
         while not finished["mlflow"]["up_to_date"] and time.monotonic() < deadline:

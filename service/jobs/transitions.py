@@ -19,7 +19,7 @@ class ConflictError(Exception):
 
 
 def create(database: Database, job: Job, idempotency_key: str | None) -> JobRow:
-    now, document = time.time(), job.model_dump(mode="json")
+    now, document = time.time(), job.document()
     row = JobRow(
         id=uuid.uuid4().hex[:12],
         idempotency_key=idempotency_key,

@@ -48,3 +48,12 @@ def test_perceptual_loss_standardises_each_image_and_class():
     assert losses.perceptual_loss(torch.tensor(first), torch.tensor(second)) == pytest.approx(
         expected, rel=1e-5
     )
+
+
+def test_class_weights_match_scikit_learns_sample_weights():
+    random, weights = np.random.default_rng(0), np.float32([1, 2, 7])
+    logits, labels = torch.tensor(random.normal(size=(1, 3, 9, 1))), np.array([0, 1, 2, 2, 1, 0, 0, 0, 255])
+    probabilities = logits.softmax(1)[0, :, :-1, 0].T
+    expected = log_loss(labels[:-1], probabilities, sample_weight=weights[labels[:-1]])
+    loss = losses.segmentation_loss(logits, torch.tensor(labels).view(1, 9, 1), torch.tensor(weights))
+    assert loss == pytest.approx(expected)

@@ -7,10 +7,12 @@ import torch.nn.functional as F
 from torch import nn
 
 from dpl_core.networks.discriminators import output_discriminator
-from dpl_core.tasks.train_segmenter import SegmenterObjective
+from dpl_core.plan.settings import Consistency
 from dpl_core.tasks.train_translator import TranslatorObjective
 from dpl_core.tasks.workshop import stored_segmenter
 from dpl_core.training.pool import ImagePool
+from dpl_core.training.segmenter_objective import SegmenterObjective, calibrate
+from dpl_core.training.teacher import Teacher
 from tests.helpers import CPU
 
 
@@ -87,3 +89,40 @@ def test_a_full_pool_answers_half_of_the_time_from_its_history():
     assert drawn[:10] == list(range(10))
     assert 450 < sum(value < step for step, value in enumerate(drawn)) < 550
     assert len(pool.images) == 10
+
+
+def test_the_teacher_step_follows_mic():
+    torch.manual_seed(0)
+    segmenter, consistency = nn.Conv2d(3, 4, 1), Consistency(teacher=0.9, confidence=0.5)
+    batch = {
+        f"{view}_images": 3 * torch.randn(2, 3, 8, 8) for view in ("source", "target", "mixed", "masked")
+    }
+    batch |= {"source_labels": torch.randint(4, (2, 8, 8)), "mixed_pasted": torch.rand(2, 8, 8) < 0.5}
+    sum(SegmenterObjective(segmenter, consistency=consistency)(batch, 0).values()).backward()
+
+    confidence, pseudo = segmenter(batch["target_images"]).detach().softmax(1).max(1)
+    trust, pasted, labels = (confidence >= 0.5).float().mean(), batch["mixed_pasted"], batch["source_labels"]
+    assert 0.1 < trust < 0.9
+    mixed = segmenter(batch["mixed_images"]).permute(0, 2, 3, 1)
+    on_mixed = F.cross_entropy(mixed[pasted], labels[pasted], reduction="sum")
+    on_mixed += trust * F.cross_entropy(mixed[~pasted], pseudo[~pasted], reduction="sum")
+    on_source = F.cross_entropy(segmenter(batch["source_images"]), labels)
+    on_masked = trust * F.cross_entropy(segmenter(batch["masked_images"]), pseudo)
+    assert_gradients(segmenter, on_source + on_mixed / pasted.numel() + on_masked)
+
+
+def test_the_teacher_is_a_plain_mean_and_then_a_moving_one():
+    student = nn.Linear(1, 1, bias=False)
+    teacher, seen = Teacher(student, 0.5), []
+    for step, weight in enumerate([2.0, 4.0, 11.0]):
+        nn.init.constant_(student.weight, weight)
+        teacher.follow(student, step)
+        seen.append(teacher.network.weight.item())
+    assert seen == [2, 3, 7]
+
+
+def test_calibration_takes_the_targets_statistics_and_changes_no_weight():
+    segmenter = nn.Sequential(nn.Dropout(0.9), nn.BatchNorm2d(3))
+    calibrate(segmenter, [{"target_images": torch.full((2, 3, 4, 4), value)} for value in (1.0, 2.0, 6.0)])
+    assert segmenter[1].running_mean.tolist() == [3, 3, 3]
+    assert segmenter[1].weight.tolist() == [1, 1, 1]

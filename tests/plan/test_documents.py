@@ -40,13 +40,16 @@ def test_overrides_beat_the_file_which_beats_the_preset(tmp_path):
         tmp_path, JOB + "steps: {source: 7, round: 8}\n", "steps.round=9", "training.learning_rate=1e-5"
     )
     assert (job.steps.source, job.steps.round, job.steps.dpit, job.training.learning_rate) == (7, 9, 4, 1e-5)
-    assert read(tmp_path, JOB, "preset=auto").preset == "compact"
+    assert read(tmp_path, JOB, "preset=compact").steps.source == 500
 
 
-def test_a_resolved_job_survives_the_trip_to_the_service(tmp_path):
-    job = read(tmp_path, JOB, "size=null")
-    assert resolve_job(parse_document(job.model_dump_json().encode(), is_json=True)) == job
-    assert Job.model_validate(job.model_dump(mode="json")) == job
+@pytest.mark.parametrize("preset", ["auto", "smoke"])
+def test_a_resolved_job_survives_the_trip_to_the_service(tmp_path, preset):
+    job = read(tmp_path, JOB, "size=null", "training.batch=8", f"preset={preset}")
+    received = resolve_job(parse_document(json.dumps(job.document()).encode(), is_json=True))
+    assert Job.model_validate(received.document()).model_dump() == job.model_dump()
+    if preset == "auto":
+        assert received.given_settings() == {"size": None, "training": {"batch": 8}}
 
 
 @pytest.mark.parametrize(
@@ -89,6 +92,7 @@ def test_words_that_yaml_would_convert_stay_names(tmp_path):
         ("target.labels=masks", "the target is unlabelled"),
         ("resources.workers=3", "training.batch: 3 workers cannot share 2 images"),
         ("segmenter.backbone=hf-hub:someone/model", "segmenter.backbone"),
+        ("budget_minutes=5", "only the preset 'auto' plans by time"),
         ("rounds", "write it as key=value"),
     ],
 )

@@ -22,6 +22,20 @@ FIRST_INVALIDATED = {
     "training.head_multiplier=2": "source",
     "training.weight_decay=0": "source",
     "training.horizon=2": "source",
+    "training.tuned=0.5": "source",
+    "training.warmup_steps=2": "source",
+    "training.decay_power=1": "source",
+    "training.class_balance=0.5": "source",
+    "training.rare_classes=0.5": "source",
+    "max_images=5": "source",
+    "guard=true": "round-0/predictions",
+    "recipe=self_training": "round-1/pseudo-labels",
+    "consistency.teacher=0.9": "pretrain",
+    "consistency.confidence=0.5": "pretrain",
+    "consistency.class_mix=true": "pretrain",
+    "consistency.colour=0.5": "pretrain",
+    "consistency.mask=0.5": "pretrain",
+    "steps.calibration=2": None,  # Only self-training has that stage.
     "training.batch_norm=frozen": "source",
     "augmentation.flip=false": "source",
     "augmentation.zoom=1": "source",
@@ -87,7 +101,7 @@ def test_every_setting_is_in_that_table():
         inner = type(field.default).model_fields if isinstance(field.default, Section) else [None]
         settings |= {".".join(filter(None, [name, part])) for part in inner}
     covered = {override.partition("=")[0] for override in FIRST_INVALIDATED}
-    assert settings - covered == {"segmenter.weights", "segmenter.revision"}
+    assert settings - covered == {"segmenter.weights", "segmenter.revision", "budget_minutes"}
 
 
 def test_weights_are_keyed_by_content_or_revision(scenes, tmp_path):

@@ -3,6 +3,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from dpl_core.data import tiles
 from dpl_core.networks import inference
 from dpl_core.networks.inference import Opinion, classify, probability_blocks, translate
 from dpl_core.networks.translator import Generator
@@ -37,7 +38,7 @@ def test_tiles_leave_no_seams(monkeypatch, size):
 
     whole = outputs()
     for name, value in {"WHOLE_PIXELS": 0, "TILE": 64, "MARGIN": 40}.items():
-        monkeypatch.setattr(inference, name, value)
+        monkeypatch.setattr(tiles, name, value)
     tiled = outputs()
     assert (tiled[0] == whole[0]).mean() > 0.999
     assert np.abs(tiled[1].astype(int) - whole[1]).max() <= 1

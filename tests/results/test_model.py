@@ -8,7 +8,7 @@ from PIL import Image
 from sklearn.metrics import jaccard_score
 
 from dpl_core import InputError, load_model
-from tests.helpers import dpl, finish, load, save, scene_job, write_job
+from tests.helpers import auto_job, dpl, finish, load, save, scene_job, write_job
 
 
 @pytest.fixture(scope="module")
@@ -121,3 +121,9 @@ def test_a_16_bit_job_at_the_images_own_size_gives_a_16_bit_model(scenes, tmp_pa
     assert load_model(run.folder.model).description.white_level == 4095
     images = [photo(scenes, size)[..., [1, 1, 1]].astype(np.uint16) * 40 for size in [(121, 83), (200, 150)]]
     assert_onnx_agrees(run.folder.model, images, tmp_path, capsys)
+
+
+def test_onnx_runtime_agrees_with_a_transformer(scenes, tmp_path, capsys):
+    document = auto_job(scenes, steps={"source": 60}, training={"learning_rate": 0.001}, test=None, rounds=1)
+    images = [photo(scenes, size) for size in [(128, 96), (640, 300), (201, 333)]]
+    assert_onnx_agrees(finish(document, tmp_path).folder.model, images, tmp_path, capsys)

@@ -124,3 +124,13 @@ def test_without_test_labels_the_report_claims_no_accuracy(browser, finished, sc
     assert "mIoU" not in page.inner_text("body")
     assert page.locator("#shares tbody tr").count() == 6
     assert page.locator("img").count() == 4
+
+
+@pytest.mark.slow
+def test_a_single_path_report_speaks_of_no_second_path(browser, automatic):
+    page = opened(browser, automatic.folder.report)
+    assert page.inner_text("#verdict") == automatic.result["verdict"]
+    assert not [
+        word for word in ("source path", "Translations", "Both paths") if word in page.inner_text("body")
+    ]
+    assert page.locator("#rounds tbody tr").count() == len(automatic.result["rounds"])

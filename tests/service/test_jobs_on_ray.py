@@ -11,9 +11,22 @@ import pytest
 from mlflow import MlflowClient
 
 from dpl_core import load_model
+from dpl_core.plan.spec import LabelledData
+from dpl_core.results.predict import evaluate_model
 from dpl_core.store.folders import JobFolder
 from dpl_core.store.stages import Store
-from tests.helpers import dpl, finish, load, plan_of, scene_job, wait_for, weight_digests, write_job
+from tests.helpers import (
+    auto_job,
+    dpl,
+    finish,
+    labelled,
+    load,
+    plan_of,
+    scene_job,
+    wait_for,
+    weight_digests,
+    write_job,
+)
 from tests.service.serving import living, serve
 from workers.tracking import RunMirror, open_run
 
@@ -196,6 +209,26 @@ def test_two_workers_see_the_global_batches_of_one(service, scenes, tmp_path):
     curves = [store.summary(stage)["curve"] for store in (alone.store, Store(service.home / "store"))]
     for (_, one), (_, two) in zip(*curves, strict=True):
         assert two == pytest.approx(one, rel=0.02, abs=0.002)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "settings",
+    [{}, {"training": {"tuned": 1}, "consistency": {"teacher": 0.9, "class_mix": True, "mask": 0.5}}],
+    ids=["frozen", "teacher"],
+)
+def test_auto_on_two_workers(service, scenes, mlflow, settings):
+    job = service.ended(service.submit(auto_job(scenes, resources={"workers": 2}, rounds=1, **settings)))
+    assert job["state"] == "succeeded", job["error"]
+    assert (
+        job["job"]["recipe"]
+        == mlflow.get_run(job["mlflow"]["run_id"]).data.params["recipe"]
+        == "self_training"
+    )
+    assert "1 core(s)" in {choice["setting"]: choice["reason"] for choice in job["choices"]}["budget_minutes"]
+    test = LabelledData(**labelled(scenes / "test"))
+    alone = evaluate_model(load_model(Path(job["folder"], "model"), "cpu"), test)
+    assert job["result"]["scores"]["adapted"]["iou"] == pytest.approx(alone["iou"], abs=0.05)
 
 
 @pytest.mark.slow

@@ -4,8 +4,10 @@ import signal
 import subprocess
 import sys
 
+import pytest
+
 from dpl_core.store.events import EventLog
-from tests.helpers import DPL, REPOSITORY, finish, scene_job, weight_digests, write_job
+from tests.helpers import DPL, REPOSITORY, auto_job, finish, scene_job, weight_digests, write_job
 
 # One of each kind, in the plan's order. By step 3 the translator's pool is full and being drawn from.
 KILLS = [
@@ -17,25 +19,43 @@ KILLS = [
 ]
 
 
-def test_a_run_killed_in_every_kind_of_stage_ends_with_the_same_weights(finished, scenes, tmp_path):
-    arguments = [
-        "run",
-        write_job(tmp_path, scene_job(scenes, checkpoint_seconds=0)),
-        "--out",
-        tmp_path / "out",
-    ]
+def run_with_kills(document, kills, folder):
+    arguments = ["run", write_job(folder, {**document, "checkpoint_seconds": 0}), "--out", folder / "out"]
     options = {
-        "env": {**os.environ, "DPL_HOME": str(tmp_path), "OMP_NUM_THREADS": "2"},
+        "env": {**os.environ, "DPL_HOME": str(folder), "OMP_NUM_THREADS": "2"},
         "cwd": REPOSITORY,
         "capture_output": True,
     }
-    for stage, step in KILLS:
+    for stage, step in kills:
         killed = subprocess.run(
             [sys.executable, "-m", "tests.training.killed_run", stage, str(step), *arguments], **options
         )
         assert killed.returncode == -signal.SIGKILL, killed.stderr
-    result = json.loads(subprocess.run([DPL, *arguments, "--json"], check=True, **options).stdout)
+    return json.loads(subprocess.run([DPL, *arguments, "--json"], check=True, **options).stdout)
 
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {
+            "training": {"tuned": 1},
+            "consistency": {"teacher": 0.9, "confidence": 0, "class_mix": True, "mask": 0.5},
+        },
+    ],
+    ids=["frozen", "teacher"],
+)
+def test_a_killed_auto_run_ends_with_the_same_weights(settings, scenes, tmp_path):
+    document = auto_job(scenes, test=None, **settings)
+    run_with_kills(document, [("calibration", 2), ("round-1/target-path", 2)], tmp_path)
+    assert "Resuming from step 2" in (tmp_path / "out/job.log").read_text()
+    assert weight_digests(tmp_path / "store") == weight_digests(
+        finish(document, tmp_path / "whole").store.root
+    )
+
+
+def test_a_run_killed_in_every_kind_of_stage_ends_with_the_same_weights(finished, scenes, tmp_path):
+    result = run_with_kills(scene_job(scenes), KILLS, tmp_path)
     assert len({finished.stage(stage).kind for stage, _ in KILLS}) == 5
     assert weight_digests(tmp_path / "store") == weight_digests(finished.store.root)
     assert result["scores"] == finished.result["scores"]

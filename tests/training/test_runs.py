@@ -11,7 +11,18 @@ from dpl_core.errors import InputError, WorkError
 from dpl_core.networks.weights import new_segmenter
 from dpl_core.tasks.workshop import read_labels
 from dpl_core.training.devices import training_precision
-from tests.helpers import dpl, finish, labelled, load, plan_of, save, scene_job, weight_digests, write_job
+from tests.helpers import (
+    auto_job,
+    dpl,
+    finish,
+    labelled,
+    load,
+    plan_of,
+    save,
+    scene_job,
+    weight_digests,
+    write_job,
+)
 
 
 def events(run, kind):
@@ -29,11 +40,13 @@ def test_the_result_has_every_score_and_round(finished):
     assert fractions == sorted(fractions)
 
 
-def test_changing_the_test_labels_changes_no_weight(finished, scenes, tmp_path):
+@pytest.mark.parametrize(("job", "run"), [(scene_job, "finished"), (auto_job, "automatic")])
+def test_changing_the_test_labels_changes_no_weight(job, run, scenes, tmp_path, request):
+    finished = request.getfixturevalue(run)
     shutil.copytree(scenes / "test", tmp_path / "test")
     for path in (tmp_path / "test/labels").iterdir():
         save(path, (load(path) + 1) % 6)
-    other = finish(scene_job(scenes, test=labelled(tmp_path / "test")), tmp_path)
+    other = finish(job(scenes, test=labelled(tmp_path / "test")), tmp_path)
     assert other.result["scores"] != finished.result["scores"]
     assert weight_digests(other.store.root) == weight_digests(finished.store.root)
     assert weight_digests(other.folder.model) == weight_digests(finished.folder.model)
@@ -120,7 +133,7 @@ def test_weights_from_a_file_under_each_batch_norm_mode(scenes, tmp_path, mode, 
     [
         ({"backbone": "resnet81"}, "timm has no 'resnet81'; try resnet"),
         ({"backbone": "resnet18.nonsense"}, "segmenter.backbone"),
-        ({"backbone": "test_vit"}, "choose a convolutional network"),
+        ({"backbone": "swin_tiny_patch4_window7_224"}, "choose a convolutional network"),
         ({"weights": __file__}, "holds no weights of test_resnet"),
     ],
 )

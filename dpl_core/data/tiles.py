@@ -1,0 +1,26 @@
+"""Cutting a large image into parts that a network can take."""
+
+from collections.abc import Iterator
+from itertools import product
+
+WHOLE_PIXELS = 2048 * 1024  # Larger working images go through the network in tiles.
+TILE = 1024
+MARGIN = 128  # Context on each side of a tile.
+
+Box = tuple[slice, slice]  # Rows, columns.
+
+
+def tiles(size: tuple[int, int]) -> Iterator[tuple[tuple[slice, slice], ...]]:
+    """For rows and for columns: the span that a tile decides, and the wider one that it sees."""
+    step = max(size) if size[0] * size[1] <= WHOLE_PIXELS else TILE
+
+    def spans(length: int) -> list[tuple[slice, slice]]:
+        return [
+            (
+                slice(start, min(start + step, length)),
+                slice(max(0, start - MARGIN), min(start + step + MARGIN, length)),
+            )
+            for start in range(0, length, step)
+        ]
+
+    return product(spans(size[1]), spans(size[0]))

@@ -1,0 +1,39 @@
+"""Fills in what a job leaves to `auto`, once: later attempts keep the first one's choices."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from dpl_core.data.check import JobData
+from dpl_core.plan.auto import choose
+from dpl_core.plan.costs import Hardware
+from dpl_core.plan.documents import merge, nested, validate
+from dpl_core.plan.settings import Method
+from dpl_core.plan.spec import Job
+from dpl_core.store.files import read_json, write_json
+
+Choices = list[dict[str, Any]]  # Each has `setting`, `value` and `reason`.
+
+# These change no choice, so a job may change them and keep its training.
+_FREE = ("checkpoint_seconds", "control")
+
+
+def settle(
+    job: Job, data: JobData, hardware: Callable[[], Hardware], record: Path | None = None
+) -> tuple[Job, Choices]:
+    """The `record` holds for as long as the job's own settings and its training data stay the same."""
+    if job.preset != "auto":
+        return job, []
+    given = {key: value for key, value in job.given_settings().items() if key not in _FREE}
+    request = {"given": given, "source": data.source.images.digest, "target": data.target.digest}
+    fixed = read_json(record) if record and record.exists() else {}
+    if fixed.get("request") != request:
+        choices = [choice._asdict() for choice in choose(job, data, hardware())]
+        document = job.document()
+        for choice in choices:
+            document = merge(nested(choice["setting"], choice["value"]), document)
+        settings = validate(Job, document).model_dump(mode="json", include=Method.model_fields.keys() - _FREE)
+        fixed = {"request": request, "choices": choices, "settings": settings}
+        if record:
+            write_json(record, fixed)
+    return validate(Job, merge(job.document(), fixed["settings"])), fixed["choices"]

@@ -1,0 +1,24 @@
+from dataclasses import replace
+
+import pytest
+
+from dpl_core.method.collapse import Signs, collapse
+
+CLASSES, SOURCE = ["ground", "crack", "tram"], [94, 1, 5]
+FIRST = Signs(predicted=[97, 1, 2], confident=[90, 0.6, 0.1], held_out_miou=70)
+
+
+@pytest.mark.parametrize(
+    ("change", "sign"),
+    [
+        ({"predicted": [99.3, 0.7, 0]}, None),  # The target has no trams; round 0 was never sure of any.
+        ({"predicted": [97.9, 0.1, 2]}, "'crack' fell from 0.60% of the predicted pixels to 0.10%"),
+        ({"held_out_miou": 66}, None),
+        ({"held_out_miou": 40}, "held-out source images fell from 70.0 to 40.0"),
+        ({"agreement": 85}, None),
+        ({"agreement": 30}, "agreed on only 30%"),
+    ],
+)
+def test_signs_of_collapse(change, sign):
+    found = collapse(FIRST, replace(FIRST, **change), CLASSES, SOURCE)
+    assert sign in found if sign else found is None
