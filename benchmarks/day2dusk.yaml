@@ -1,6 +1,5 @@
 # CamVid by day to CamVid at dusk. See docs/results.md.
 name: day2dusk
-preset: compact
 classes: [sky, building, pole, road, pavement, tree, sign, fence, car, pedestrian, bicyclist]
 source: {images: data/camvid/day-train/images, labels: data/camvid/day-train/labels, unmapped: ignore}
 target: {images: data/camvid/dusk-train/images}

@@ -1,6 +1,5 @@
 # IDDA's simulated drives to CamVid by day. See docs/results.md.
 name: sim2real
-preset: compact
 classes: [sky, building, pole, road, pavement, tree, sign, fence, car, pedestrian, bicyclist]
 source:
   images: data/idda/images

@@ -36,7 +36,7 @@ def run_job(
         logger.warning("%s", note)
     job, choices = settle(job, data, hardware, folder.choices)
     for choice in choices:
-        logger.info("auto: %(setting)s = %(value)s, because %(reason)s", choice)
+        logger.info("auto: %(setting)s = %(value)s (%(reason)s)", choice)
     if choices:
         emit("settled", settings=job.given_settings(), choices=choices)
     plan = compile_plan(job, data)

@@ -1,7 +1,7 @@
 """The check that every job runs first: all its data sets, and how they fit together."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -24,6 +24,21 @@ class JobData:
     validation: HeldOutLabels | None
     test: HeldOutLabels | None
     findings: dict[str, Any]
+
+    def at_size(self, size: tuple[int, int] | None) -> "JobData":
+        """The check leaves images at their own sizes, since `auto` chooses the working size after it."""
+        labelled = {
+            "source": self.source,
+            "audit": self.audit,
+            "validation": self.validation,
+            "test": self.test,
+        }
+        resized: dict[str, Any] = {
+            role: replace(labels, images=replace(labels.images, size=size))
+            for role, labels in labelled.items()
+            if labels
+        }
+        return replace(self, target=replace(self.target, size=size), **resized)
 
 
 @dataclass(frozen=True)
@@ -48,15 +63,15 @@ class Check:
     def data(self) -> JobData:
         if self.problems:
             raise InputError(*self.problems)
-        size, target = self.job.size, self.surveys["target"]
+        target = self.surveys["target"]
         held_out = {
-            role: found.labels(HeldOutLabels, size, target.white_level)
+            role: found.labels(HeldOutLabels, target.white_level)
             if (found := self.surveys.get(role))
             else None
             for role in ("audit", "validation", "test")
         }
-        source = self.surveys["source"].labels(SourceLabels, size)
-        return JobData(source, target.images(size), findings=self.findings(), **held_out)
+        source = self.surveys["source"].labels(SourceLabels)
+        return JobData(source, target.images(), findings=self.findings(), **held_out)
 
     def _notes(self) -> Iterator[str]:
         source = self.surveys.get("source", Survey())

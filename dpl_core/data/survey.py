@@ -55,14 +55,14 @@ class Survey:
     def _order(self) -> list[int]:
         return sorted(range(len(self.image_files)), key=lambda index: self.image_files[index].digest)
 
-    def images(self, size: tuple[int, int] | None, white_level: int | None = None) -> Images:
+    def images(self, white_level: int | None = None) -> Images:
         """`white_level` is the model's, where that should overrule this set's own."""
         files = tuple(self.image_files[index] for index in self._order())
-        return Images(joint_digest(files), size, white_level or self.white_level, self.image_folder, files)
+        return Images(joint_digest(files), None, white_level or self.white_level, self.image_folder, files)
 
-    def labels(self, kind: type[Kind], size: tuple[int, int] | None, white_level: int | None = None) -> Kind:
+    def labels(self, kind: type[Kind], white_level: int | None = None) -> Kind:
         files = tuple(self.mask_files[index] for index in self._order())
-        return kind(joint_digest(files), self.images(size, white_level), self.legend, self.mask_folder, files)
+        return kind(joint_digest(files), self.images(white_level), self.legend, self.mask_folder, files)
 
 
 @dataclass(frozen=True)

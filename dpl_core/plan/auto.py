@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from dpl_core.data.check import JobData
 from dpl_core.data.images import working_size
 from dpl_core.plan.costs import BASE, LARGE, PATCH, SMALL, Backbone, Hardware, backbone_named
+from dpl_core.plan.presets import PRESETS
 from dpl_core.plan.spec import Job
 
 FEWEST_PIXELS = 336 * 252  # Smaller images are enlarged, or a patch would cover whole objects.
@@ -20,6 +21,7 @@ MOST_PIXELS = 1024 * 1024
 FEWEST_IMAGES = 50
 FEWEST_STEPS = 50
 SOURCE_STEPS, ROUND_STEPS = 800, 300  # Of a frozen backbone's decoder.
+MEASURED = "it did well on both benchmarks' development labels"
 
 # Shares of the budget. The rest is for labelling, scoring and the report.
 ENCODING = 0.45
@@ -55,15 +57,15 @@ class _Chooser:
 
 def choose(job: Job, data: JobData, hardware: Hardware) -> list[Choice]:
     pick = _Chooser(job.given_settings())
-    pick("recipe", "self_training", "on a DINOv2 backbone, the translator and the second path did not pay")
+    recipe = pick("recipe", "self_training", "on DINOv2, the translator and the second path did not pay")
     pick("guard", True, "a collapsed model should never be delivered")
-    pick("adversarial.weight", 0, "neither recipe behind `auto` uses a discriminator")
+    pick("adversarial.weight", 0, "the recipes that `auto` follows have no discriminator")
     (_tuned_backbone if hardware.device == "cuda" else _frozen_backbone)(pick, data, hardware)
-    pick(
-        "translator.batch",
-        _multiple(4, hardware.workers),
-        "should a translator be asked for, workers share it",
-    )
+    if recipe == "dpl":
+        translator = {**PRESETS["compact"]["translator"], "batch": _multiple(4, hardware.workers)}
+        pick.each(
+            {f"translator.{key}": value for key, value in translator.items()}, "that is the compact preset's"
+        )
     return pick.choices
 
 
@@ -104,13 +106,13 @@ def _frozen_backbone(pick: _Chooser, data: JobData, hardware: Hardware) -> None:
             "augmentation.colour": 0.5,
             "steps.calibration": 40,
         },
-        "measured on the benchmarks' development labels",
+        MEASURED,
     )
-    rounds = pick("rounds", 2, "measured on the benchmarks' development labels")
+    rounds = pick("rounds", 2, MEASURED)
     # A round's step reads both domains, and the control repeats every step on one.
     passes = 2 * SOURCE_STEPS + 3 * ROUND_STEPS * rounds
     affordable = TRAINING * seconds / hardware.decoder_seconds(passes * batch * math.prod(crop))
-    reason = "more only fits the source more closely" if affordable >= 1 else "as many as the budget allows"
+    reason = "longer training gained little" if affordable >= 1 else "as many as the budget allows"
     for stage, steps in {"source": SOURCE_STEPS, "round": ROUND_STEPS}.items():
         pick(f"steps.{stage}", max(FEWEST_STEPS, round(steps * min(1, affordable))), reason)
 
@@ -168,7 +170,7 @@ def _tuned_backbone(pick: _Chooser, data: JobData, hardware: Hardware) -> None:
             "consistency.colour": 0.2,
             "consistency.mask": 0.7,
         },
-        "published with DAFormer and MIC",
+        "DAFormer and MIC publish it",
     )
     steps, reason = 40_000, "the published schedule, after a tenth as long on the source"
     if (enough := max(2000, 40 * max(len(data.source.files), len(data.target)))) < steps:

@@ -55,6 +55,7 @@ class Plan:
 
 
 def compile_plan(job: Job, data: JobData) -> Plan:
+    data = data.at_size(job.size)
     architecture = Architecture(job.segmenter.backbone, job.segmenter.head_width, len(job.classes))
     source, held_out = _split_source(job, data.source)
     target = _at_most(job.max_images, data.target)

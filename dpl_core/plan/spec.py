@@ -177,7 +177,9 @@ class Job(Method):
     @model_validator(mode="after")
     def _workers_share_batches(self) -> Self:
         workers = self.resources.workers
-        sections: dict[str, Any] = {"training": self.training, "translator": self.translator}
+        sections: dict[str, Any] = {"training": self.training}
+        if self.recipe == "dpl":
+            sections["translator"] = self.translator
         for key, section in sections.items():
             settled = self.preset != "auto" or "batch" in section.model_fields_set
             if settled and section.batch % workers:

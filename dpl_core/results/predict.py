@@ -82,7 +82,7 @@ def evaluate_model(
     if not scored:
         raise InputError("none of 'score_classes' occurs in the masks; list a class that does")
 
-    truth = found.labels(HeldOutLabels, None)
+    truth = found.labels(HeldOutLabels)
     confusion = np.zeros((len(classes), len(classes) + 1), np.int64)
     for index, file in enumerate(truth.images.files):
         labels = truth.read(index)

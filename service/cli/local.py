@@ -173,7 +173,7 @@ def _show_plan(document: Document) -> None:
         )
     )
     if choices := document["choices"]:
-        print_table(["Chosen by auto", "Value", "Because"], (choice.values() for choice in choices))
+        print_table(["Chosen by auto", "Value", "Reason"], (choice.values() for choice in choices))
         say()
     rows = (
         [stage["name"], stage["kind"], stage["steps"] or "", stage["key"][:12], "done" * stage["cached"]]

@@ -7,7 +7,7 @@ from dpl_core.plan.compile import compile_plan
 from dpl_core.plan.costs import BASE, LARGE, SMALL, Hardware
 from dpl_core.plan.documents import resolve_job
 from dpl_core.plan.settle import settle
-from tests.helpers import TWO_CORES, dpl, scene_job, write_job
+from tests.helpers import TWO_CORES, dpl, plan_of, scene_job, write_job
 
 H100 = Hardware("cuda", mixed_precision=True, cores=8, memory_gb=80, workers=1)
 
@@ -101,3 +101,10 @@ def test_plan_gives_each_choice_with_its_reason_and_needs_no_gpu(scenes, tmp_pat
     assert choices["segmenter.backbone"]["value"] == plan["job"]["segmenter"]["backbone"]
     assert "rounds" not in choices
     assert choices["segmenter.backbone"]["reason"] in dpl(capsys, "plan", tmp_path / "job.json").out
+
+
+def test_every_stage_works_at_the_chosen_size(scenes):
+    plan = plan_of(scene_job(scenes, preset="auto"))
+    last = plan.adaptation.rounds[-1].target_model
+    sets = [last.images, last.target.images, plan.rounds[-1]["target_path"].truth.images]
+    assert {images.size_at(0) for images in sets} == {plan.job.size} == {(351, 241)}
