@@ -205,7 +205,8 @@ def _size(pick: _Chooser, own: tuple[int, int], pixels: int, why_smaller: str) -
             if (width, height) == own
             else "patches would be too coarse at the images' own size"
         )
-    return tuple(pick("size", [width, height], reason) or own)
+    width, height = pick("size", [width, height], reason) or own
+    return width, height
 
 
 def _whole_patches(size: tuple[int, int]) -> list[int]:
