@@ -14,7 +14,8 @@ COLOUR_HEADINGS = ("rgb", "color", "colour", "colorrgb", "colourrgb", "hex")
 CHANNEL_HEADINGS = (("r", "g", "b"), ("red", "green", "blue"))
 MAX_TITLE_LINES = 50
 
-LABELMAP_LINE = re.compile(r"([^:]+):\s*(\d+\s*,\s*\d+\s*,\s*\d+)\s*(?::.*)?")
+LABELMAP_LINE = re.compile(r"([^:]+):\s*(\d+)\s*[,;\t]\s*(\d+)\s*[,;\t]\s*(\d+)\s*(?::.*)?")
+COMMENT = re.compile(r"#(\s|$)")  # Not `#808080`, or a spreadsheet's `#N/A`.
 NUMBER = re.compile(r"-?\d{1,10}(?:[.,]0{1,2})?")  # 7.0 is 7, but 7.000 may be 7000.
 
 Row = tuple[int, list[str]]  # Line number, cells.
@@ -25,7 +26,7 @@ def read_table(path: Path) -> dict[str, str]:
     try:
         if path.stat().st_size > MAX_DOCUMENT_BYTES:
             raise ValueError(f"it is larger than {MAX_DOCUMENT_BYTES:,} bytes")
-        lines = path.read_text(encoding="utf-8-sig").splitlines()
+        lines = path.read_text(encoding="utf-8-sig").splitlines(keepends=True)
         return _unique(_labelmap(lines) or _columns(_rows(lines)))
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}; give the path of a class table") from None
@@ -38,6 +39,8 @@ def read_table(path: Path) -> dict[str, str]:
 def _unique(entries: list[tuple[str, str]]) -> dict[str, str]:
     names: dict[str, str] = {}
     for value, name in entries:
+        if not name:
+            raise ValueError(f"{value} has no name; give it one, or 'ignore'")
         if names.setdefault(value, name).casefold() != name.casefold():
             raise ValueError(f"{value} is named both '{names[value]}' and '{name}'; keep one")
     return names
@@ -46,13 +49,14 @@ def _unique(entries: list[tuple[str, str]]) -> dict[str, str]:
 def _labelmap(lines: list[str]) -> list[tuple[str, str]]:
     """CVAT's `name:r,g,b:parts:actions`. In grey masks a class's value is its place in this list."""
     entries: list[tuple[str, str]] = []
-    for number, line in enumerate(map(str.strip, lines), start=1):
+    for number, text in enumerate(lines, start=1):
+        line = text.replace('"', "").strip(" \t\n,;")  # As a spreadsheet saves it.
         if not line or line.startswith("#"):
             continue
         if match := LABELMAP_LINE.fullmatch(line):
             name = match[1].strip()
-            entries += [(_colour(match[2].split(","), number), name), (str(len(entries) // 2), name)]
-        elif entries:
+            entries += [(_colour(list(match.groups()[1:]), number), name), (str(len(entries) // 2), name)]
+        elif entries or line.endswith("::"):  # Taken for a title, it would shift every later class.
             raise ValueError(f"line {number} should read 'name:r,g,b::'")
     return entries
 
@@ -70,7 +74,7 @@ def _rows(lines: list[str]) -> list[Row]:
 
 def _columns(rows: list[Row]) -> list[tuple[str, str]]:
     for position, (_, cells) in enumerate(rows[:MAX_TITLE_LINES]):
-        body = [row for row in rows[position + 1 :] if row[1] != cells and not row[1][0].startswith("#")]
+        body = [row for row in rows[position + 1 :] if row[1] != cells and not COMMENT.match(row[1][0])]
         if body and (entries := _under_headings(cells, body)):
             return entries
     return _without_headings(rows)

@@ -28,6 +28,7 @@ for command in (
 
 def main() -> None:
     keep_quiet()
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         app()
     except InputError as error:

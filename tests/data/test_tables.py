@@ -26,6 +26,7 @@ def read(tmp_path, text, encoding="utf-8"):
         "sep=;\nname;r;g;b\nSky;128;128;128\nwall, brick;64;192;0\nFußweg;0;0;192",
         "Blue\tGreen\tRed\tClass\n128\t128\t128\tSky\n0\t192\t64\twall, brick\n192.0\t0\t0\tFußweg\n",
         "128 128 128\tSky\n64 192 0\t\twall, brick\n0 0 192\tFußweg\n",
+        "color;name\n#808080;Sky\n# Added later\n#40C000;wall, brick\n#0000c0;Fußweg\n",
         "label;color\nSky;#808080\nwall, brick;#40C000\nFußweg;(0, 0, 192)\n",
     ],
 )
@@ -66,3 +67,21 @@ def test_ambiguous_tables_name_the_cause(tmp_path, text, encoding, message):
     with pytest.raises(InputError) as caught:
         read(tmp_path, text, encoding)
     assert message in str(caught.value)
+
+
+def test_a_labelmap_that_a_spreadsheet_saved_is_the_same(tmp_path):
+    clean = read(tmp_path, "sky:0,0,0::\ncar:128,0,0::\n")
+    assert read(tmp_path, 'Drive 3;;\n"sky:0";"0";"0::"\n;;\ncar:128\t0\t0::\n') == clean
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("sky:0,x,0::\ncar:128,0,0::\n", "line 1 should read"),
+        ("value,name\n#N/A,sky\n1,car\n", "line 2: '#N/A'"),
+        ("value,name\n0,\n1,car\n", "0 has no name"),
+    ],
+)
+def test_a_damaged_row_is_never_passed_over(tmp_path, text, message):
+    with pytest.raises(InputError, match=message):
+        read(tmp_path, text)
