@@ -9,7 +9,7 @@ from dpl_core.data.listing import Roots
 from dpl_core.errors import InputError
 from dpl_core.plan.compile import Plan, compile_plan
 from dpl_core.plan.costs import Hardware
-from dpl_core.plan.settle import settle
+from dpl_core.plan.settle import settle, unread_settings
 from dpl_core.plan.spec import Job
 from dpl_core.results.outputs import write_outputs
 from dpl_core.results.scores import Result
@@ -32,14 +32,15 @@ def run_job(
     roots: Roots = None,
 ) -> Result:
     data = check_job(job, roots, _check_progress(emit)).data()
+    settled, choices = settle(job, data, hardware, folder.choices)
+    data.findings["notes"] += unread_settings(job, settled)
     for note in data.findings["notes"]:
         logger.warning("%s", note)
-    job, choices = settle(job, data, hardware, folder.choices)
     for choice in choices:
         logger.info("auto: %(setting)s = %(value)s (%(reason)s)", choice)
     if choices:
-        emit("settled", settings=job.given_settings(), choices=choices)
-    plan = compile_plan(job, data)
+        emit("settled", settings=settled.given_settings(), choices=choices)
+    plan = compile_plan(settled, data)
     emit("planned", stages=len(plan.stages), cached=sum(map(store.has, plan.stages)))
     execute(plan)
     emit("progress", stage="results", step=0, steps=1, fraction=1.0, eta_seconds=None)

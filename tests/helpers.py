@@ -50,6 +50,7 @@ def auto_job(scenes, **settings):
         "preset": "auto",
         "size": [128, 96],
         "segmenter": {"backbone": "test_vit", "pretrained": False, "head_width": 16},
+        "training": {"tuned": 0},
         "steps": {"source": 4, "calibration": 3, "round": 4},
     }
     return scene_job(scenes, **merge(small, settings))

@@ -45,8 +45,8 @@ class Crops:
         epoch, place = divmod(position, self.count)
         index, wanted = int(_order(self.seed, epoch, self.count)[place]), None
         random = np.random.default_rng([*self.seed, 1, position])
-        if self.rare_classes and random.random() < self.rare_classes.share:
-            index, wanted = self.rare_classes.draw(random)
+        if self.rare_classes and (drawn := self.rare_classes.draw(random)):
+            index, wanted = drawn
         image = self.read_image(index)
         labels = self.read_labels(index) if self.read_labels else None
         anchor = None if labels is None or wanted is None else _pixel_of(random, labels, wanted)

@@ -7,8 +7,10 @@ classes that the first model only imagined.
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-VANISHED = 0.2  # Of the pixels that round 0 was confident about.
-SEEN = 0.1  # Of a class's share in the source. With less, round 0 may only have imagined it.
+FACTOR = 5  # A class must shrink or grow this much, beside both round 0 and the source.
+# A class is really there if round 0 gives it this much of its source share, confidently or at all.
+SEEN_CONFIDENTLY, SEEN = 0.1, 0.5
+SWAMPING = 20  # Percent of all pixels.
 SOURCE_SCORE_KEPT = 0.8
 PATHS_AGREE = 50
 
@@ -20,16 +22,17 @@ class Signs:
     predicted: Sequence[float]
     confident: Sequence[float]
     held_out_miou: float | None = None
-    agreement: float | None = None  # Between the paths, on the pseudo labels that trained this round.
+    agreement: float | None = None  # Between the paths.
 
 
 def collapse(first: Signs, now: Signs, classes: Sequence[str], source_shares: Sequence[float]) -> str | None:
     """What shows that a round has collapsed since round 0, if anything does."""
-    for name, in_source, before, after in zip(
-        classes, source_shares, first.confident, now.predicted, strict=True
-    ):
-        if before > SEEN * in_source and after < VANISHED * before:
-            return f"'{name}' fell from {before:.2f}% of the predicted pixels to {after:.2f}%"
+    for index, name in enumerate(classes):
+        in_source, before, after = source_shares[index], first.predicted[index], now.predicted[index]
+        seen = first.confident[index] > SEEN_CONFIDENTLY * in_source or before > SEEN * in_source
+        vanished = seen and after < min(before, in_source) / FACTOR
+        if vanished or after > max(SWAMPING, FACTOR * before, FACTOR * in_source):
+            return f"'{name}' went from {before:.2f}% of the predicted pixels to {after:.2f}%"
     before_miou, after_miou = first.held_out_miou, now.held_out_miou
     if before_miou and after_miou is not None and after_miou < SOURCE_SCORE_KEPT * before_miou:
         return f"the mIoU on held-out source images fell from {before_miou:.1f} to {after_miou:.1f}"

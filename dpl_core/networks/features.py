@@ -12,11 +12,12 @@ import torch
 from torch import Tensor
 
 from dpl_core.data.decoding import content_digest
+from dpl_core.errors import WorkError
 from dpl_core.networks.segmenter import TransformerSegmenter
 from dpl_core.store.files import replacing
 
 VERSION = 1  # Raise it whenever `encode` starts to give other results.
-RESERVED_DISK_BYTES = 2**32
+RESERVED_DISK_BYTES = 2**30
 
 
 @dataclass(frozen=True)
@@ -40,9 +41,13 @@ class FeatureCache:
             return np.load(path, mmap_mode="r")
         features = self._encode(pixels)
         self._folder.mkdir(parents=True, exist_ok=True)
-        if shutil.disk_usage(self._folder).free > RESERVED_DISK_BYTES:
-            with replacing(path) as draft:
-                np.save(draft, features)
+        if shutil.disk_usage(self._folder).free < RESERVED_DISK_BYTES:
+            raise WorkError(
+                f"the disk has no room for features, of {features.nbytes / 1e6:.0f} MB an image. "
+                f"Free some ({self.root} may be deleted) or move DPL_HOME, and resume the job."
+            )
+        with replacing(path) as draft:
+            np.save(draft, features)
         return features
 
     @torch.no_grad()

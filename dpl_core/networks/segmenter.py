@@ -11,6 +11,8 @@ from dpl_core.networks.heads import OUTPUT_STRIDE, DetailHead, PyramidHead
 from dpl_core.plan.settings import Training
 from dpl_core.plan.stages import Architecture
 
+BatchNorm = nn.BatchNorm2d | nn.SyncBatchNorm
+
 
 class Segmenter(nn.Module):
     head: nn.Module
@@ -73,6 +75,11 @@ def build_segmenter(architecture: Architecture, pretrained: dict[str, Any] | Non
     return ConvolutionalSegmenter(timm.create_model(name, features_only=True, **source), architecture)
 
 
+def with_synchronised_norms(segmenter: Segmenter) -> Segmenter:
+    """torch's own conversion would drop the activations that timm fuses into its norms."""
+    return timm.layers.convert_sync_batchnorm(segmenter)
+
+
 def set_training_mode(segmenter: Segmenter, training: Training) -> None:
     """The settings concern the backbone; the head is new, and always learns."""
     segmenter.train()
@@ -84,7 +91,7 @@ def set_training_mode(segmenter: Segmenter, training: Training) -> None:
         parameter.requires_grad_(position >= first_tuned and not name.startswith(unused))
     segmenter.backbone.train(training.tuned > 0)
     for layer in segmenter.backbone.modules():
-        if isinstance(layer, nn.BatchNorm2d | nn.SyncBatchNorm):
+        if isinstance(layer, BatchNorm):
             layer.train(training.batch_norm != "frozen")
             if training.batch_norm != "trained":
                 layer.requires_grad_(False)

@@ -22,6 +22,7 @@ from dpl_core.plan.stages import (
     TrainSegmenter,
     Translate,
     Voter,
+    originals,
 )
 
 HELD_OUT_IMAGES = 20  # At most, and at most one source image in this many.
@@ -70,15 +71,16 @@ def compile_plan(job: Job, data: JobData) -> Plan:
         baselines["source_only_long"] = _score("control/test", control, data.test)
 
     rounds, watches = [], []
-    audit, watched = _covered(data.audit, target), _at_most(WATCHED_IMAGES, target)
     for number, models in enumerate(adaptation.rounds):
         name, evaluations = f"round-{number}", {}
         if job.guard:
-            watches.append(Label(f"{name}/predictions", (Voter(models.target_model, watched),), CONFIDENT))
+            watches.append(_watch(name, adaptation, models, _at_most(WATCHED_IMAGES, target)))
         if held_out:
             evaluations["held_out_source"] = _score(f"{name}/held-out-source", models.source_model, held_out)
-        if audit and models.pseudo_labels:
-            evaluations["audit"] = Evaluate(f"{name}/pseudo-labels/audit", models.pseudo_labels, audit)
+        # A teacher's labels are not kept, so the round's confident predictions stand in for them.
+        labels = models.pseudo_labels or (watches[-1] if watches and number else None)
+        if labels and (audit := _covered(data.audit, originals(labels.voters[0].images))):
+            evaluations["audit"] = Evaluate(f"{name}/pseudo-labels/audit", labels, audit)
         if data.validation:
             evaluations["validation"] = _score(
                 f"{name}/target-path/validation", models.target_model, data.validation
@@ -102,6 +104,15 @@ def _test_evaluations(
     if number == job.rounds or data.validation or job.guard:  # Those two may choose any round.
         voters = both_paths(models, test.images, translated, job.dual_weight)
         yield "dual", Evaluate(f"{name}/dual/test", voters, test)
+
+
+def _watch(name: str, adaptation: Adaptation, models: Round, images: Images) -> Label:
+    """A second path has no vote here; it is only asked whether it agrees."""
+    voters: tuple[Voter, ...] = (Voter(models.target_model, images),)
+    if translation := adaptation.translation:
+        translated = Translate("dpit/watched-to-source", translation.translator, "target_to_source", images)
+        voters = both_paths(models, images, translated, target_weight=1)
+    return Label(f"{name}/predictions", voters, CONFIDENT)
 
 
 def _score(name: str, model: TrainSegmenter, truth: HeldOutLabels) -> Evaluate:

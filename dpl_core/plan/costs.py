@@ -25,8 +25,8 @@ DECODER_OPERATIONS = 110_000  # For each pixel of a training crop, with its load
 
 
 def backbone_named(name: str) -> Backbone:
-    """A backbone that the job names itself is costed by the size in its name, or else as ViT-B."""
-    return SMALL if "small" in name or "tiny" in name else LARGE if "large" in name else BASE
+    """A backbone that the job names itself is costed by the size in its name, or else as ViT-S."""
+    return LARGE if "large" in name else BASE if "base" in name else SMALL
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from typing import Any
 
 from dpl_core.data.check import JobData
 from dpl_core.plan.auto import choose
+from dpl_core.plan.choices import Chooser
 from dpl_core.plan.costs import Hardware
 from dpl_core.plan.documents import merge, nested, validate
 from dpl_core.plan.settings import Method
@@ -16,6 +17,10 @@ Choices = list[dict[str, Any]]  # Each has `setting`, `value` and `reason`.
 
 # These change no choice, so a job may change them and keep its training.
 _FREE = ("checkpoint_seconds", "control")
+_ONLY_DPL: tuple[str, ...] = (
+    *("steps.translator", "steps.pretrain", "steps.warmup", "steps.dpit"),
+    *("warmup_rounds", "translator", "dpit", "correction", "dual_weight"),
+)
 
 
 def settle(
@@ -37,3 +42,13 @@ def settle(
         if record:
             write_json(record, fixed)
     return validate(Job, merge(job.document(), fixed["settings"])), fixed["choices"]
+
+
+def unread_settings(requested: Job, settled: Job) -> list[str]:
+    """Notes on settings that a job gives in vain, since `auto` chose a recipe that has no use for them."""
+    unread = _ONLY_DPL if settled.recipe != "dpl" else ()
+    if unread and settled.consistency.teacher:
+        unread += ("pseudo_labels",)
+    given = Chooser(requested.given_settings() if requested.preset == "auto" else {})
+    names = [name for name in unread if given.own(name) is not None]
+    return [f"{', '.join(names)}: no effect without 'recipe: dpl'"] if names else []

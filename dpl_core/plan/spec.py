@@ -184,7 +184,8 @@ class Job(Method):
             settled = self.preset != "auto" or "batch" in section.model_fields_set
             if settled and section.batch % workers:
                 raise ValueError(
-                    f"{key}.batch: {workers} workers cannot share {section.batch} images; use a multiple"
+                    f"{key}.batch: {workers} workers cannot share {section.batch} images; "
+                    "use a number of workers that divides it, or another batch"
                 )
         if workers > 1 and self.resources.device == "mps":
             raise ValueError("resources: 'mps' is one device; set 'workers: 1'")

@@ -94,7 +94,7 @@ def _round(plan: Plan, store: Store, number: int) -> dict[str, Any]:
             entry["held_out_source"] = {"miou": signs.held_out_miou}
     if "audit" in evaluations:
         labelled = confusion_of(store, evaluations["audit"])[:, :-1]
-        entry["pseudo_labels"]["accuracy"] = (
+        entry.setdefault("pseudo_labels", {})["accuracy"] = (
             float(100 * labelled.trace() / labelled.sum()) if labelled.any() else None
         )
     return entry

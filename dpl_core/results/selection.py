@@ -37,7 +37,6 @@ def select(plan: Plan, store: Store) -> Selection:
 def signs_of(plan: Plan, store: Store, number: int) -> Signs:
     seen = store.summary(plan.watches[number])
     held_out = plan.rounds[number].get("held_out_source")
-    pseudo_labels = plan.adaptation.rounds[number].pseudo_labels
     percent = 100 / sum(seen["predicted_pixels"])
     # Over all classes, since `score_classes` says what to report and must not change the model.
     everything = range(len(plan.job.classes))
@@ -47,7 +46,7 @@ def signs_of(plan: Plan, store: Store, number: int) -> Signs:
         held_out_miou=score(confusion_of(store, held_out), plan.job.classes, everything)["miou"]
         if held_out
         else None,
-        agreement=store.summary(pseudo_labels).get("agreement") if pseudo_labels else None,
+        agreement=seen.get("agreement"),
     )
 
 

@@ -5,7 +5,6 @@ from functools import partial
 
 import numpy as np
 import torch
-from torch import nn
 from torch.optim import Adam
 
 from dpl_core.data.rarity import RareClasses, class_weights
@@ -13,7 +12,7 @@ from dpl_core.data.sampling import Crops, Tokens
 from dpl_core.data.sets import SourceLabels
 from dpl_core.networks.discriminators import output_discriminator
 from dpl_core.networks.features import FeatureCache
-from dpl_core.networks.segmenter import Segmenter, set_training_mode
+from dpl_core.networks.segmenter import Segmenter, set_training_mode, with_synchronised_norms
 from dpl_core.networks.weights import SEGMENTER_FILE, new_segmenter, on_device, save_weights
 from dpl_core.plan.stages import Label, TrainSegmenter, View, originals
 from dpl_core.store.stages import Store, Summary
@@ -102,6 +101,6 @@ def _starting_segmenter(stage: TrainSegmenter, store: Store, team: Team) -> Segm
     else:
         segmenter = new_segmenter(stage.architecture, stage.start)
     if team.size > 1 and team.device.type == "cuda":  # torch has no SyncBatchNorm for CPUs.
-        segmenter = nn.SyncBatchNorm.convert_sync_batchnorm(segmenter)
+        segmenter = with_synchronised_norms(segmenter)
     set_training_mode(segmenter, stage.training)
     return on_device(segmenter, team.device)

@@ -1,6 +1,7 @@
 """The one segmentation step: Eq. 2 and 8, and the later methods' variations on their target side."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -10,6 +11,7 @@ from torch import Tensor, nn
 from dpl_core.method.losses import SOURCE, TARGET, domain_loss, segmentation_loss
 from dpl_core.networks.discriminators import held_fixed
 from dpl_core.networks.heads import upsample
+from dpl_core.networks.segmenter import BatchNorm
 from dpl_core.plan.settings import Consistency
 from dpl_core.training.batches import Batch
 from dpl_core.training.loop import Losses
@@ -52,7 +54,8 @@ class SegmenterObjective(nn.Module):
         elif labels is not None:
             losses["target"] = segmentation_loss(target, labels, self.class_weights, trust)
         if "masked_images" in batch and labels is not None:
-            masked = _logits(self.segmenter, batch, "masked")
+            with _statistics_kept(self.segmenter):
+                masked = _logits(self.segmenter, batch, "masked")
             losses["masked"] = segmentation_loss(masked, labels, self.class_weights, trust)
         if self.discriminator is not None:
             losses |= self._adversarial(self.discriminator, source, target)
@@ -82,13 +85,24 @@ class SegmenterObjective(nn.Module):
 def calibrate(segmenter: nn.Module, batches: Iterable[Batch]) -> None:
     """AdaBN: the target's statistics replace the source's in each batch norm that is not frozen."""
     for layer in segmenter.modules():
-        if isinstance(layer, nn.BatchNorm2d | nn.SyncBatchNorm) and layer.training:
+        if isinstance(layer, BatchNorm) and layer.training:
             layer.reset_running_stats()
             layer.momentum = None  # A plain mean over the batches.
         else:
             layer.training = False  # No dropout, as in prediction.
     for batch in batches:
         _logits(segmenter, batch, "target")
+
+
+@contextmanager
+def _statistics_kept(segmenter: nn.Module) -> Iterator[None]:
+    """Masked images are mostly grey, and prediction must not be normalised as they are."""
+    momenta = {layer: layer.momentum for layer in segmenter.modules() if isinstance(layer, BatchNorm)}
+    for layer in momenta:
+        layer.momentum = 0.0
+    yield
+    for layer, momentum in momenta.items():
+        layer.momentum = momentum
 
 
 def _logits(segmenter: nn.Module, batch: Batch, view: str) -> Tensor:

@@ -30,12 +30,14 @@ def check(job: JobFile, overrides: Overrides = None, as_json: AsJson = False) ->
 def plan(job: JobFile, overrides: Overrides = None, as_json: AsJson = False) -> None:
     """Show a job's resolved settings, its stages, and which of them are done already."""
     from dpl_core.plan.compile import compile_plan
-    from dpl_core.plan.settle import settle
+    from dpl_core.plan.settle import settle, unread_settings
     from service.settings import load_settings
 
     checked, store = _checked(job, overrides), load_settings().store
     data = checked.data()
     settled, choices = settle(checked.job, data, partial(_planned_hardware, checked.job.resources))
+    for note in unread_settings(checked.job, settled):
+        say(f"Note: {note}", stderr=True)
     stages = [
         {
             "name": stage.name,
@@ -78,7 +80,8 @@ def run(
     if resolved.resources.cpus:
         torch.set_num_threads(resolved.resources.cpus)
     if resolved.resources.workers > 1:
-        say("`dpl run` uses one worker, with the same batches; several need `dpl submit`.", stderr=True)
+        say("`dpl run` uses one worker; several need `dpl submit`.", stderr=True)
+        resolved = read_job(job, [*(overrides or []), "resources.workers=1"])
     try:
         with FileLock(folder.path / ".lock", timeout=0), job_progress() as show:
 

@@ -70,13 +70,20 @@ def test_tokens_stay_on_their_pixels(monkeypatch, size):
 
 
 @pytest.mark.parametrize("tokens", [None, Tokens(8, lambda pixels: pixels[::8, ::8])])
-def test_rare_class_sampling_finds_a_speck_in_one_image_of_many(tokens):
+def test_rare_class_sampling_finds_a_speck_in_a_few_images(tokens):
     masks = np.zeros((50, 200, 200), np.uint8)
-    masks[37, 150:156, 20:26] = 2
+    masks[30:35, 150:156, 20:26] = 2
     pixels = np.stack([np.bincount(mask.ravel(), minlength=3) for mask in masks])
     blank, rare = np.zeros((200, 200, 3), np.float32), RareClasses(0.5, pixels)
     crops = Crops(50, lambda _: blank, masks.__getitem__, (32, 32), Augmentation(), (0,), rare, tokens)
     assert 35 < sum(2 in crops[position]["labels"] for position in range(100)) < 65
+
+
+def test_a_stray_class_in_one_image_does_not_take_over_the_source():
+    pixels = np.tile([500, 500, 0], (500, 1))
+    pixels[7, 2] = 10
+    rare, random = RareClasses(1, pixels), np.random.default_rng(0)
+    assert 20 < sum(rare.draw(random) == (7, 2) for _ in range(2000)) < 60
 
 
 def test_class_weights_worked_example():

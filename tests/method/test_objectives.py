@@ -126,3 +126,11 @@ def test_calibration_takes_the_targets_statistics_and_changes_no_weight():
     calibrate(segmenter, [{"target_images": torch.full((2, 3, 4, 4), value)} for value in (1.0, 2.0, 6.0)])
     assert segmenter[1].running_mean.tolist() == [3, 3, 3]
     assert segmenter[1].weight.tolist() == [1, 1, 1]
+
+
+def test_masked_views_leave_batch_norms_statistics_alone():
+    segmenter, labels = nn.BatchNorm2d(3), torch.zeros(1, 4, 4)
+    batch = {f"{view}_images": torch.zeros(1, 3, 4, 4) for view in ("source", "target")}
+    batch |= {"source_labels": labels, "target_labels": labels, "masked_images": torch.ones(1, 3, 4, 4)}
+    assert "masked" in SegmenterObjective(segmenter)(batch, 0)
+    assert (segmenter.running_mean.tolist(), segmenter.momentum) == ([0, 0, 0], 0.1)

@@ -47,6 +47,7 @@ def test_a_gpu_gets_the_published_schedule_and_the_largest_backbone_that_fits(se
         SMALL.name,
     ]
     assert settled(H100, source=30).training.tuned == 0.25
+    assert settled(H100, pixels=(5000, 5000)).size == (2500, 2500)
 
 
 def test_less_time_or_more_data_buys_less(settled):
@@ -108,3 +109,13 @@ def test_every_stage_works_at_the_chosen_size(scenes):
     last = plan.adaptation.rounds[-1].target_model
     sets = [last.images, last.target.images, plan.rounds[-1]["target_path"].truth.images]
     assert {images.size_at(0) for images in sets} == {plan.job.size} == {(351, 241)}
+
+
+def test_later_choices_build_on_the_jobs_own_settings(settled):
+    few = settled(TWO_CORES, source=25_000, max_images=100)
+    assert (few.segmenter.backbone, few.size) == (BASE.name, (480, 360))
+    assert settled(TWO_CORES, training={"tuned": 1}).steps.source < settled(TWO_CORES).steps.source / 4
+    assert 4 * settled(H100, rounds=4).steps.round == settled(H100).steps.round
+    for segmenter in ({"backbone": "resnet18"}, {"pretrained": False}):
+        assert settled(TWO_CORES, segmenter=segmenter).training.tuned == 1
+    assert settled(TWO_CORES, recipe="dpl").adversarial.weight == 0.001

@@ -6,7 +6,9 @@ import torch.nn.functional as F
 from dpl_core.data import tiles
 from dpl_core.networks import inference
 from dpl_core.networks.inference import Opinion, classify, probability_blocks, translate
+from dpl_core.networks.segmenter import build_segmenter, with_synchronised_norms
 from dpl_core.networks.translator import Generator
+from dpl_core.plan.stages import Architecture
 from tests.helpers import noise
 
 
@@ -53,3 +55,10 @@ def test_a_new_generator_maps_one_domains_colours_to_the_others():
         *(torch.stack([images.mean((0, 2, 3)), images.std((0, 2, 3))]) for images in (day, dusk))
     )
     torch.testing.assert_close(generator(day), dusk)
+
+
+@torch.no_grad()
+def test_synchronising_batch_norm_keeps_the_function():
+    segmenter, images = build_segmenter(Architecture("test_efficientnet", 8, 3)), torch.rand(1, 3, 64, 64)
+    expected = segmenter.eval()(images)
+    torch.testing.assert_close(with_synchronised_norms(segmenter).eval()(images), expected)

@@ -8,6 +8,8 @@ import torch
 from safetensors.torch import load_file
 
 from dpl_core.data.scenes import write_scenes
+from dpl_core.errors import WorkError
+from dpl_core.networks import features
 from dpl_core.plan.costs import Hardware
 from tests.helpers import auto_job, dpl, finish, load, plan_of, save, weight_digests
 
@@ -54,7 +56,9 @@ def test_another_backbone_never_reads_this_ones_features(automatic, scenes, tmp_
 
 def test_the_gpu_recipe_runs_and_tunes_only_the_last_blocks(scenes, tmp_path):
     """On the CPU: this holds the recipe's logic, and says nothing of CUDA."""
-    run = finish(auto_job(scenes), tmp_path, GPU)
+    audited = {"images": str(scenes / "test/images"), "audit_labels": str(scenes / "test/labels")}
+    run = finish(auto_job(scenes, training={"tuned": 0.25}, target=audited), tmp_path, GPU)
+    assert "accuracy" in run.result["rounds"][1]["pseudo_labels"]
     _, losses = run.store.summary(run.stage("round-1/target-path"))["curve"][-1]
     assert list(losses) == ["source", "target", "masked"]
     assert {name.split(".")[2] for name in backbone_changes(run) if ".blocks." in name} == {"4", "5"}
@@ -103,3 +107,15 @@ def test_held_out_and_surplus_images_are_not_trained_on(tmp_path):
     trained_on = plan.adaptation.rounds[-1].target_model
     assert (len(held_out), len(trained_on.images), len(trained_on.target.images)) == (2, 38, 39)
     assert not set(held_out) & set(trained_on.images.files)
+
+
+def test_a_disk_with_no_room_for_features_stops_the_job(scenes, tmp_path, monkeypatch):
+    monkeypatch.setattr(features, "RESERVED_DISK_BYTES", 2**60)
+    with pytest.raises(WorkError, match="source: the disk has no room"):
+        finish(auto_job(scenes), tmp_path)
+
+
+def test_settings_that_the_recipe_does_not_read_are_named(automatic, scenes, tmp_path):
+    shutil.copytree(automatic.store.root, tmp_path / "store")
+    [note] = finish(auto_job(scenes, steps={"dpit": 9}, dual_weight=0.1), tmp_path).result["notes"]
+    assert note.startswith("steps.dpit, dual_weight: no effect")
