@@ -113,6 +113,8 @@ def _mirror_tick(context: Context) -> Callable[[], None]:
 
     from service.jobs.mirror import Mirror
 
+    logging.getLogger("mlflow").setLevel(logging.ERROR)  # Its advice on saving models is not for our users.
+
     return Mirror(context.database, MlflowClient(context.mlflow_url), context.settings).tick
 
 

@@ -85,6 +85,8 @@ class Check:
                 yield f"{role}: {len(found.skipped):,} invalid files are left out"
             if found.white_level and role in ("source", "target"):
                 yield f"{role}: 16-bit images are read with white at {found.white_level}"
+        if shared := _shared(self.surveys, "target", "source"):
+            yield f"target: {len(shared):,} of its images are also source images (such as {shared[0]})"
         for role in ("source", "target"):
             if shared := _shared(self.surveys, "test", role):
                 yield (
@@ -132,6 +134,9 @@ def _audit_data(job: Job) -> LabelledData:
 def _misfits(job: Job, surveys: dict[str, Survey]) -> Iterator[str]:
     if sum(map(bool, surveys["source"].pixels or [])) < 2:
         yield "source: the masks show only one class, which is too few. Check 'mapping' or 'table'."
+    for role, found in surveys.items():
+        if mask := _mask_among(surveys["target"], found):
+            yield f"target: 'images' also finds the masks of '{role}', such as {mask}. Name the images alone."
     if shared := _shared(surveys, "test", "validation"):
         yield (
             f"validation: {len(shared):,} images are also test images (such as {shared[0]}), which would let "
@@ -151,3 +156,13 @@ def _shared(surveys: dict[str, Survey], role: str, *others: str) -> list[str]:
     """Names of the images of `role` whose content is also in one of `others`."""
     digests = {file.digest for other in others for file in surveys.get(other, Survey()).image_files}
     return [file.name for file in surveys.get(role, Survey()).image_files if file.digest in digests]
+
+
+def _mask_among(unlabelled: Survey, labelled: Survey) -> str | None:
+    image_folder, mask_folder = unlabelled.image_folder.resolve(), labelled.mask_folder.resolve()
+    if not (image_folder.is_relative_to(mask_folder) or mask_folder.is_relative_to(image_folder)):
+        return None
+    masks = {f"{mask_folder}/{file.name}" for file in labelled.mask_files}
+    return next(
+        (path for file in unlabelled.image_files if (path := f"{image_folder}/{file.name}") in masks), None
+    )

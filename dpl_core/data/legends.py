@@ -90,13 +90,22 @@ class ValueTally:
         return sorted(self.pixels.keys() - self.legend.indexes.keys(), key=_numeric)
 
     def problems(self, classes: tuple[str, ...], names: dict[str, str] | None) -> Iterator[str]:
-        if self.unknown_files and not self.legend.ignore_unmapped:
+        if len(self.pixels) >= MAX_SUGGESTIONS and not self.legend.ignore_unmapped and self.unknown_files:
+            yield "\n  ".join(
+                [
+                    "the masks hold hundreds of values with no class, as photos and blurred masks do.",
+                    *self.unknown_in,
+                    "See whether 'images' and 'labels' are swapped. If these are ids, give a 'table'.",
+                ]
+            )
+        elif self.unknown_files and not self.legend.ignore_unmapped:
             yield "\n  ".join(
                 [
                     f"{self.unknown_files:,} mask{'s have' if self.unknown_files > 1 else ' has'} "
                     "values that get no class.",
                     *self.unknown_in,
-                    "Set 'unmapped: ignore', or paste this and replace 'ignore' wherever a class is meant:",
+                    "Give a 'table' whose names are those of 'classes', or set 'unmapped: ignore',",
+                    "or paste this and replace 'ignore' wherever a class is meant:",
                     *self._suggested_mapping(classes, names or {}),
                 ]
             )

@@ -21,6 +21,7 @@ AMPLE_PIXELS = 448 * 336  # Above this, a larger backbone is worth more than mor
 MOST_CPU_PIXELS = 1024 * 1024
 FEWEST_IMAGES = 50
 FEWEST_STEPS = 50
+AFFORDABLE = "as many as the budget allows"
 
 # Shares of the budget. The rest is for labelling, scoring and the report.
 ENCODING = 0.45
@@ -82,7 +83,7 @@ def _for_a_cpu(pick: Chooser, work: _Workload, hardware: Hardware) -> None:
     size = _cpu_size(pick, work, hardware, backbone, ENCODING * seconds)
     crop = pick("training.crop", _crop(size, patches=16), "16 patches give the decoder context enough")
     batch = pick("training.batch", _multiple(4, hardware.workers), "a small batch that steadies batch norm")
-    measured = "it did well on the benchmarks' development labels"
+    measured = "it did well on the two benchmarks of docs/results.md"
     pick.each(CPU_SETTINGS, measured)
 
     crop_seconds = hardware.decoder_seconds(math.prod(crop))
@@ -92,17 +93,16 @@ def _for_a_cpu(pick: Chooser, work: _Workload, hardware: Hardware) -> None:
     batches = 2 * CPU_STEPS["source"] + 3 * CPU_STEPS["round"] * pick("rounds", 2, measured)
     share = min(1, TRAINING * seconds / (batches * batch * crop_seconds))
     for stage, steps in CPU_STEPS.items():
-        reason = measured if share == 1 else "as many as the budget allows"
-        pick(f"steps.{stage}", max(FEWEST_STEPS, round(steps * share)), reason)
+        _steps(pick, stage, round(steps * share), measured if share == 1 else AFFORDABLE)
 
 
 def _cpu_backbone(pick: Chooser, work: _Workload, hardware: Hardware, seconds: float) -> str:
     images = work.source + work.target
     needed = images * hardware.encoding_seconds(BASE, _wanted_pixels(work.size, AMPLE_PIXELS))
-    reason = f"ViT-B needs about {math.ceil(needed / 60)} min to read {images:,} images, which "
-    if needed <= seconds:
-        return pick("segmenter.backbone", BASE.name, reason + "the budget allows")
-    return pick("segmenter.backbone", SMALL.name, reason + "is too much of the budget")
+    reason = (
+        f"ViT-B needs about {needed / 60:.1f} min to read {images:,} images, and may take {seconds / 60:.1f}"
+    )
+    return pick("segmenter.backbone", (BASE if needed <= seconds else SMALL).name, reason)
 
 
 def _cpu_size(pick: Chooser, work: _Workload, hardware: Hardware, backbone: Backbone, seconds: float) -> Size:
@@ -134,7 +134,7 @@ def _for_a_gpu(pick: Chooser, work: _Workload, hardware: Hardware) -> None:
     pick("segmenter.head_width", 128, "a GPU has room for a wider decoder")
     pixels = _wanted_pixels(work.size, min(4096 * 4096, max(1024 * 512, math.prod(work.size) // 4)))
     size = _size(pick, work.size, pixels, "the published recipes halve each side, down to 1024x512")
-    crop = pick("training.crop", _crop(size, patches=37), "the published 512 pixels, in whole patches")
+    crop = pick("training.crop", _crop(size, patches=37), "whole patches, up to the published 512 pixels")
     batch = pick("training.batch", 2 * hardware.workers, "the published two crops, on each worker")
     pick("training.rare_classes", 0.5, "as published, but half of the crops also show what has no rare class")
     published = "as published with DAFormer and MIC"
@@ -147,10 +147,16 @@ def _for_a_gpu(pick: Chooser, work: _Workload, hardware: Hardware) -> None:
         # In forward passes: three views learnt from and the teacher's, then the control and the warm-ups.
         step_seconds = (3 * 3 + 1 + 3 * 1.2) * batch * hardware.encoding_seconds(backbone, math.prod(crop))
         if (affordable := math.floor((ENCODING + TRAINING) * 60 * budget / step_seconds)) < steps:
-            steps, reason = affordable, "as many as the budget allows"
-    warm_up = pick("steps.source", max(FEWEST_STEPS, steps // 10), reason)
-    steps = pick("steps.round", max(FEWEST_STEPS, steps // max(1, pick("rounds", 1, published))), reason)
+            steps, reason = affordable, AFFORDABLE
+    warm_up = _steps(pick, "source", steps // 10, reason)
+    steps = _steps(pick, "round", steps // max(1, pick("rounds", 1, published)), reason)
     pick("training.warmup_steps", min(steps * GPU_WARMUP_STEPS // GPU_STEPS, warm_up // 2), published)
+
+
+def _steps(pick: Chooser, stage: str, steps: int, reason: str) -> int:
+    if steps < FEWEST_STEPS:
+        steps, reason = FEWEST_STEPS, "the fewest that can learn anything, so the job may overrun its budget"
+    return pick(f"steps.{stage}", steps, reason)
 
 
 def _is_pretrained(pick: Chooser) -> bool:

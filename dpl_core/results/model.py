@@ -148,7 +148,7 @@ def load_model(folder: str | os.PathLike[str], device: str = "auto") -> Model:
         description = Description.model_validate(document)
     except OSError:
         raise InputError(
-            f"{folder} has no {DESCRIPTION_FILE}; give the model/ folder of a finished job"
+            f"{folder} has no {DESCRIPTION_FILE}; give a finished job's model folder, such as run/model"
         ) from None
     except (ValueError, LookupError, TypeError):
         raise InputError(f"{file} is damaged; copy the model again") from None

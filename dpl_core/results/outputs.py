@@ -1,7 +1,9 @@
 """The files that a finished job leaves."""
 
+import logging
 import shutil
 from importlib.resources import files
+from itertools import count
 from pathlib import Path
 
 from dpl_core.networks.weights import SEGMENTER_FILE
@@ -16,15 +18,21 @@ from dpl_core.results.model import (
 )
 from dpl_core.results.report import write_report
 from dpl_core.results.scores import Result, build_result, write_scores_csv
-from dpl_core.store.files import replacing, write_json
+from dpl_core.store.files import read_json, replacing, write_json
 from dpl_core.store.folders import JobFolder
 from dpl_core.store.stages import Store
 from dpl_core.tasks.workshop import generator_file
+
+logger = logging.getLogger(__name__)
 
 
 def write_outputs(plan: Plan, store: Store, folder: JobFolder) -> Result:
     """`result.json` comes last: where it is, the rest is whole and belongs to it."""
     result = build_result(plan, store)
+    if folder.result.exists() and read_json(folder.result) != result:
+        _set_aside(folder)
+    if plan.job.preset != "auto":
+        folder.choices.unlink(missing_ok=True)
     folder.result.unlink(missing_ok=True)
     folder.scores.unlink(missing_ok=True)
     _write_model(folder.model, plan, store, result["selected_round"])
@@ -33,6 +41,15 @@ def write_outputs(plan: Plan, store: Store, folder: JobFolder) -> Result:
         write_scores_csv(folder.scores, result)
     write_json(folder.result, result)
     return result
+
+
+def _set_aside(folder: JobFolder) -> None:
+    """Another job's outputs are kept, in case the same `--out` was given by mistake."""
+    kept = next(path for number in count(1) if not (path := folder.path / f"earlier-{number}").exists())
+    kept.mkdir()
+    for path in filter(Path.exists, (folder.result, folder.model, folder.report, folder.scores)):
+        path.rename(kept / path.name)
+    logger.warning("The earlier outputs in this folder were moved to %s", kept)
 
 
 def _write_model(path: Path, plan: Plan, store: Store, number: int) -> None:

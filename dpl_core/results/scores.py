@@ -10,7 +10,7 @@ from dpl_core.method.metrics import gain_interval, scored_indexes
 from dpl_core.plan.compile import Evaluations, Plan
 from dpl_core.plan.stages import Evaluate
 from dpl_core.results.selection import confusion_of, score_of, select, signs_of
-from dpl_core.results.verdict import fallback_notice, verdict
+from dpl_core.results.verdict import caveat, verdict
 from dpl_core.store.files import replacing
 from dpl_core.store.stages import Store
 from dpl_core.tasks.evaluate import OVERLAPS_FILE
@@ -37,7 +37,7 @@ def build_result(plan: Plan, store: Store) -> Result:
         "format": FORMAT,
         "name": job.name,
         "preset": job.preset,
-        "verdict": " ".join(filter(None, [fallback_notice(selection), verdict(scores, gains)])),
+        "verdict": " ".join(filter(None, [caveat(job.preset, selection), verdict(scores, gains)])),
         "selected_by": selection.by,
         "selected_round": selection.round,
         "collapse": selection.collapse,

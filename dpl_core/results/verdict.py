@@ -10,7 +10,10 @@ BASELINES = {
 }
 
 
-def fallback_notice(selection: Selection) -> str | None:
+def caveat(preset: str, selection: Selection) -> str | None:
+    """What a reader must know before the verdict."""
+    if preset == "smoke":
+        return "This was a smoke run, which proves the set-up; its scores mean nothing."
     if selection.collapse is None:
         return None
     return (

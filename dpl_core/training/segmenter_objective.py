@@ -36,6 +36,7 @@ class SegmenterObjective(nn.Module):
     def forward(self, batch: Batch, step: int) -> Losses:
         # The domains go through apart, source first, so that each is normalised by its own statistics.
         source = _logits(self.segmenter, batch, "source")
+        # Only true labels are weighed: on pseudo labels, weights fatten rare classes round by round.
         losses = {"source": segmentation_loss(source, batch["source_labels"], self.class_weights)}
         if "target_images" not in batch:
             return losses
@@ -48,15 +49,14 @@ class SegmenterObjective(nn.Module):
             losses["target"] = segmentation_loss(
                 _logits(self.segmenter, batch, "mixed"),
                 torch.where(pasted, batch["source_labels"], labels),
-                self.class_weights,
-                torch.where(pasted, 1.0, trust),
+                trust=torch.where(pasted, 1.0, trust),
             )
         elif labels is not None:
-            losses["target"] = segmentation_loss(target, labels, self.class_weights, trust)
+            losses["target"] = segmentation_loss(target, labels, trust=trust)
         if "masked_images" in batch and labels is not None:
             with _statistics_kept(self.segmenter):
                 masked = _logits(self.segmenter, batch, "masked")
-            losses["masked"] = segmentation_loss(masked, labels, self.class_weights, trust)
+            losses["masked"] = segmentation_loss(masked, labels, trust=trust)
         if self.discriminator is not None:
             losses |= self._adversarial(self.discriminator, source, target)
         return losses

@@ -44,7 +44,7 @@ def plan(job: JobFile, overrides: Overrides = None, as_json: AsJson = False) -> 
             "kind": stage.kind,
             "key": stage.key,
             "cached": store.has(stage),
-            "steps": stage.recipe.get("steps"),
+            "steps": stage.recipe.get("calibration") or stage.recipe.get("steps"),
         }
         for stage in compile_plan(settled, data).stages
     ]

@@ -16,7 +16,7 @@ Document = dict[str, Any]
 
 MODELS = {
     "source_only": "source only",
-    "source_only_long": "source only, trained as long",
+    "source_only_long": "control: source only, trained as long",
     "adapted": "adapted",
     "dual": "adapted, both paths",
 }

@@ -9,7 +9,7 @@ from dpl_core.data.check import check_job
 from dpl_core.errors import InputError
 from dpl_core.plan.documents import resolve_job
 from tests.data.files import CLASSES, COLOURS, counts, save_16_bit_colour, shapes, with_palette, write_set
-from tests.helpers import dpl, load, noise, save, write_job
+from tests.helpers import dpl, load, noise, save, scene_job, write_job
 
 MASKS = [shapes(seed) for seed in range(3)]
 STREET = {"road": 0, "sky": 1, "car": 2}
@@ -251,3 +251,13 @@ def test_the_roboflow_layout_never_takes_masks_for_images(job, tmp_path):
     data = {"layout": "roboflow", "root": str(tmp_path / "export")}
     assert pixels(job(data, classes=CLASSES[::-1])) == counts(*MASKS)
     assert check(job(data, target=data))["target"]["images"] == 3
+
+
+def test_folders_that_were_mixed_up_are_named(scenes):
+    [problem] = check(scene_job(scenes, target={"images": str(scenes / "test")}))["problems"]
+    assert problem.startswith("target: 'images' also finds the masks of 'test'")
+    [note] = check(scene_job(scenes, target={"images": str(scenes / "source/images")}))["notes"]
+    assert note.startswith("target: 7 of its images are also source images")
+    swapped = {"images": str(scenes / "source/labels"), "labels": str(scenes / "source/images")}
+    [problem] = check(scene_job(scenes, source=swapped))["problems"]
+    assert "swapped" in problem

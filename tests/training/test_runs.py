@@ -32,6 +32,7 @@ def events(run, kind):
 def test_the_result_has_every_score_and_round(finished):
     result = finished.result
     assert result["selected_by"] == "last"
+    assert result["verdict"].startswith("This was a smoke run")
     assert list(result["scores"]) == ["source_only", "source_only_long", "adapted", "dual"]
     assert [entry["round"] for entry in result["rounds"]] == [0, 1]
     assert result["rounds"][-1]["target_path"]["miou"] == result["scores"]["adapted"]["miou"]
@@ -181,3 +182,11 @@ def test_run_leaves_other_peoples_files_alone(scenes, tmp_path, capsys):
     (tmp_path / "model/mine.py").touch()
     assert dpl(capsys, "run", write_job(tmp_path, scene_job(scenes)), "--out", tmp_path).status == 2
     assert (tmp_path / "model/mine.py").exists()
+
+
+def test_another_job_in_the_same_folder_keeps_the_first_ones_outputs(finished, scenes, tmp_path):
+    shutil.copytree(finished.store.root.parent, tmp_path, dirs_exist_ok=True)
+    finish(scene_job(scenes), tmp_path)
+    assert not list(tmp_path.glob("out/earlier-*"))
+    finish(scene_job(scenes, rounds=0), tmp_path)
+    assert weight_digests(tmp_path / "out/earlier-1/model") == weight_digests(finished.folder.model)
