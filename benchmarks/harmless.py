@@ -58,6 +58,6 @@ if __name__ == "__main__":
             "classes": ["tissue", "vessel"],
             "source": source,
             "target": {"images": write_set(out, f"{job}-target", target_camera, 30)["images"]},
-            "test": write_set(out, f"{job}-test", target_camera, 20),
+            "test": write_set(out, f"{job}-scored", target_camera, 20),
         }
         (out / f"{job}.yaml").write_text(yaml.safe_dump(document, sort_keys=False))

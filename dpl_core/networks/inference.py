@@ -19,7 +19,7 @@ class Opinion:
     """One path's view of an image."""
 
     pixels: np.ndarray  # [H, W, 3] at the working size.
-    probabilities: Callable[[np.ndarray], Tensor]  # A part of those pixels to [C, h, w].
+    logits: Callable[[np.ndarray], Tensor]  # A part of those pixels to [C, h, w].
     weight: float = 1.0
 
 
@@ -32,8 +32,7 @@ def as_batch(pixels: np.ndarray, white_level: int | None, device: torch.device) 
 def segment(
     segmenter: Callable[[Tensor], Tensor], device: torch.device, white_level: int | None, pixels: np.ndarray
 ) -> Tensor:
-    """Softmax comes before upsampling, as in the authors' programs."""
-    return segmenter(as_batch(pixels, white_level, device))[0].float().softmax(0)
+    return segmenter(as_batch(pixels, white_level, device))[0].float()
 
 
 def translate(generator: nn.Module, white_level: int | None, pixels: np.ndarray) -> np.ndarray:
@@ -49,10 +48,13 @@ def translate(generator: nn.Module, white_level: int | None, pixels: np.ndarray)
 def probability_blocks(
     opinions: Sequence[Opinion], size: tuple[int, int]
 ) -> Iterator[tuple[Box, list[Tensor]]]:
-    """Covers an output of `size` with boxes, and gives each opinion's [h, w, C] probabilities there."""
+    """Covers an output of `size` with boxes, and gives each opinion's [h, w, C] probabilities there.
+
+    Logits are upsampled, as in training. They say where in a cell an edge lies; probabilities do not.
+    """
     width, height = size_of(opinions[0].pixels)
     for (rows, row_context), (columns, column_context) in tiles((width, height)):
-        coarse = [opinion.probabilities(opinion.pixels[row_context, column_context]) for opinion in opinions]
+        coarse = [opinion.logits(opinion.pixels[row_context, column_context]) for opinion in opinions]
         classes, coarse_height, coarse_width = coarse[0].shape
         top, ys = _sample_points(rows, row_context, size[1] / height, coarse_height)
         left, xs = _sample_points(columns, column_context, size[0] / width, coarse_width)
@@ -63,7 +65,7 @@ def probability_blocks(
         for start in range(0, len(ys), strip):
             part = ys[start : start + strip]
             box = slice(top + start, top + start + len(part)), slice(left, left + len(xs))
-            yield box, [_interpolate(maps, part, dim=0) for maps in wide]
+            yield box, [_interpolate(maps, part, dim=0).softmax(-1) for maps in wide]
 
 
 def classify(opinions: Sequence[Opinion], size: tuple[int, int]) -> np.ndarray:

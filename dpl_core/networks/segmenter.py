@@ -54,15 +54,21 @@ class TransformerSegmenter(Segmenter):
         )
 
     def encode(self, images: Tensor) -> Tensor:
-        """[N, D, h, w]. The image is stretched to whole patches, so that the tokens span it exactly."""
-        size = [(side + self.patch // 2) // self.patch * self.patch for side in images.shape[-2:]]
-        stretched = F.interpolate(self.normalised(images), size, mode="bilinear", align_corners=False)
-        tokens = self.backbone.forward_intermediates(stretched, self.taps, norm=True, intermediates_only=True)
+        """[N, D, h, w]"""
+        whole = _in_whole_cells(self.normalised(images), self.patch)
+        tokens = self.backbone.forward_intermediates(whole, self.taps, norm=True, intermediates_only=True)
         return torch.cat(tokens, dim=1)
 
     def forward(self, images: Tensor, features: Tensor | None = None) -> Tensor:
         """`features` stand in for the backbone's work, where that has been done already."""
-        return self.head(self.encode(images) if features is None else features, self.normalised(images))
+        pixels = _in_whole_cells(self.normalised(images), OUTPUT_STRIDE)
+        return self.head(self.encode(images) if features is None else features, pixels)
+
+
+def _in_whole_cells(images: Tensor, cell: int) -> Tensor:
+    """Stretches images so that a grid spans them exactly. Padded, outputs would drift off thin lines."""
+    size = [(side + cell // 2) // cell * cell for side in images.shape[-2:]]
+    return F.interpolate(images, size, mode="bilinear", align_corners=False)
 
 
 def build_segmenter(architecture: Architecture, pretrained: dict[str, Any] | None = None) -> Segmenter:

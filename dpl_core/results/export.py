@@ -96,10 +96,9 @@ def _preprocessing(description: Description) -> str:
 
 _POSTPROCESSING = """
     postprocessing (float[N, C, a, b] scores, int64[2] output_size) => (uint8[N, H, W] labels) {
-        probabilities = Softmax<axis = 1>(scores)
         maps = Shape<end = 2>(scores)
         output_shape = Concat<axis = 0>(maps, output_size)
-        upsampled = Resize<mode = "linear">(probabilities, , , output_shape)
+        upsampled = Resize<mode = "linear">(scores, , , output_shape)
         winners = ArgMax<axis = 1, keepdims = 0>(upsampled)
         labels = Cast<to = 2>(winners)
     }"""

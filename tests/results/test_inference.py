@@ -12,10 +12,10 @@ from dpl_core.plan.stages import Architecture
 from tests.helpers import noise
 
 
-def local_probabilities(pixels):
+def local_logits(pixels):
     """A network with a stride of 4 and a field of view that fits in a tile's margin."""
     image = torch.tensor(pixels).permute(2, 0, 1)[None] / 25
-    return F.avg_pool2d(image, 7, 4, 3)[0].softmax(0)
+    return F.avg_pool2d(image, 7, 4, 3)[0]
 
 
 @pytest.mark.parametrize("size", [(200, 120), (333, 77), (50, 401), (1, 1)])
@@ -23,9 +23,9 @@ def test_strips_add_up_to_bilinear_upsampling(monkeypatch, size):
     monkeypatch.setattr(inference, "BLOCK_VALUES", 5000)
     pixels = noise(size=(101, 63))
     stitched = torch.full((size[1], size[0], 3), torch.nan)
-    for box, [probabilities] in probability_blocks([Opinion(pixels, local_probabilities)], size):
+    for box, [probabilities] in probability_blocks([Opinion(pixels, local_logits)], size):
         stitched[box] = probabilities
-    expected = F.interpolate(local_probabilities(pixels)[None], size[::-1], mode="bilinear")[0]
+    expected = F.interpolate(local_logits(pixels)[None], size[::-1], mode="bilinear")[0].softmax(0)
     torch.testing.assert_close(stitched, expected.permute(1, 2, 0), atol=1e-4, rtol=0)
 
 
@@ -36,7 +36,7 @@ def test_tiles_leave_no_seams(monkeypatch, size):
     torch.nn.init.normal_(generator.lighting.weight, std=0.1)
 
     def outputs():
-        return classify([Opinion(pixels, local_probabilities)], size), translate(generator, None, pixels)
+        return classify([Opinion(pixels, local_logits)], size), translate(generator, None, pixels)
 
     whole = outputs()
     for name, value in {"WHOLE_PIXELS": 0, "TILE": 64, "MARGIN": 40}.items():
@@ -62,3 +62,8 @@ def test_synchronising_batch_norm_keeps_the_function():
     segmenter, images = build_segmenter(Architecture("test_efficientnet", 8, 3)), torch.rand(1, 3, 64, 64)
     expected = segmenter.eval()(images)
     torch.testing.assert_close(with_synchronised_norms(segmenter).eval()(images), expected)
+
+
+def test_a_line_thinner_than_a_cell_stays_thin():
+    logits = torch.tensor([[[0.0] * 5], [[-30.0, -30.0, 6.0, -30.0, -30.0]]])
+    assert classify([Opinion(noise(size=(20, 4)), lambda _: logits)], (20, 4))[0].sum() == 2
