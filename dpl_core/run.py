@@ -2,9 +2,10 @@
 
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Container
+from dataclasses import replace
 
-from dpl_core.data.check import CheckProgress, check_job
+from dpl_core.data.check import CheckProgress, JobData, check_job
 from dpl_core.data.listing import Roots
 from dpl_core.errors import InputError
 from dpl_core.plan.compile import Plan, compile_plan
@@ -31,10 +32,18 @@ def run_job(
     emit: Emit,
     roots: Roots = None,
 ) -> Result:
-    data = check_job(job, roots, _check_progress(emit)).data()
+    plan = plan_job(job, check_job(job, roots, check_progress(emit)).data(), store, folder, hardware, emit)
+    execute(plan)
+    return conclude_job(plan, store, folder, emit)
+
+
+def plan_job(
+    job: Job, data: JobData, store: Store, folder: JobFolder, hardware: Callable[[], Hardware], emit: Emit
+) -> Plan:
     settled, choices = settle(job, data, hardware, folder.choices)
-    data.findings["notes"] += unread_settings(job, settled)
-    for note in data.findings["notes"]:
+    notes = [*data.findings["notes"], *unread_settings(job, settled)]
+    data = replace(data, findings=data.findings | {"notes": notes})
+    for note in notes:
         logger.warning("%s", note)
     for choice in choices:
         logger.info("auto: %(setting)s = %(value)s (%(reason)s)", choice)
@@ -42,7 +51,10 @@ def run_job(
         emit("settled", settings=settled.given_settings(), choices=choices)
     plan = compile_plan(settled, data)
     emit("planned", stages=len(plan.stages), cached=sum(map(store.has, plan.stages)))
-    execute(plan)
+    return plan
+
+
+def conclude_job(plan: Plan, store: Store, folder: JobFolder, emit: Emit) -> Result:
     emit("progress", stage="results", step=0, steps=1, fraction=1.0, eta_seconds=None)
     result = write_outputs(plan, store, folder)
     emit("results_written")
@@ -50,10 +62,12 @@ def run_job(
     return result
 
 
-def execute_plan(plan: Plan, store: Store, folder: JobFolder, team: Team, emit: Emit) -> None:
+def execute_plan(
+    plan: Plan, store: Store, folder: JobFolder, team: Team, emit: Emit, only: Container[str] | None = None
+) -> None:
     earlier_events = (event for _, event in folder.events.read()) if team.leads else ()
     report = emit if team.leads else lambda *_, **__: None
-    run_stages(plan.stages, store, team, report, plan.job.checkpoint_seconds, earlier_events)
+    run_stages(plan.stages, store, team, report, plan.job.checkpoint_seconds, earlier_events, only)
 
 
 def require_own_folder(folder: JobFolder) -> None:
@@ -74,7 +88,7 @@ def require_own_folder(folder: JobFolder) -> None:
             )
 
 
-def _check_progress(emit: Emit) -> CheckProgress:
+def check_progress(emit: Emit) -> CheckProgress:
     emitted_at = float("-inf")
 
     def report(role: str, done: int, total: int) -> None:

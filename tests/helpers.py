@@ -1,5 +1,6 @@
 import hashlib
 import json
+import shutil
 import sys
 import time
 from dataclasses import dataclass
@@ -89,6 +90,10 @@ def finish(document, folder, hardware=TWO_CORES):
 
     result = run_job(resolve_job(document), store, out, lambda: hardware, execute, emit)
     return Run(plans[0], store, out, result)
+
+
+def copy_of_store(run, folder):
+    return Store(shutil.copytree(run.store.root, folder / "store"))
 
 
 def weight_digests(folder):

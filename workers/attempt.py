@@ -8,6 +8,9 @@ from pydantic import BaseModel, ConfigDict
 from dpl_core.store.folders import JobFolder
 
 OUTCOME = "attempt_ended"  # The event with `attempt` and `error`, which is null on success.
+SWEEP_MARK = "s"  # Starts a sweep's id, so that a client can tell its route from the id alone.
+
+Kind = Literal["job", "sweep"]
 
 
 class Placement(BaseModel):
@@ -16,16 +19,19 @@ class Placement(BaseModel):
     device: Literal["cuda", "mps", "cpu"]
     workers: int
     cpus: int  # For each worker.
+    copies: int = 1  # A sweep's trials that run at once, each with that many workers.
 
     def total(self) -> dict[str, int]:
-        return {"CPU": self.workers * self.cpus, "GPU": self.workers * (self.device == "cuda")}
+        workers = self.copies * self.workers
+        return {"CPU": workers * self.cpus, "GPU": workers * (self.device == "cuda")}
 
 
 class Attempt(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     id: str
-    job: dict[str, Any]
+    kind: Kind
+    document: dict[str, Any]
     placement: Placement
     folder: Path
     store: Path

@@ -22,11 +22,7 @@ def drive(attempt: Attempt) -> bool:
     log_to(folder.log)
     logger.info("Attempt %s started", attempt.id)
     try:
-        job = validate(Job, attempt.job)
-        hardware, execute = partial(hardware_on_ray, attempt), partial(train_on_ray, attempt=attempt)
-        run_job(
-            job, Store(attempt.store), folder, hardware, execute, folder.events.append, attempt.data_roots
-        )
+        (_drive_sweep if attempt.kind == "sweep" else _drive_job)(attempt)
     except Exception as error:
         logger.error("%s", describe(error), exc_info=not isinstance(error, InputError | WorkError))
         kind = "input" if isinstance(error, InputError) else "work"
@@ -34,6 +30,18 @@ def drive(attempt: Attempt) -> bool:
         return False
     folder.events.append(OUTCOME, attempt=attempt.id, error=None)
     return True
+
+
+def _drive_job(attempt: Attempt) -> None:
+    job, folder = validate(Job, attempt.document), attempt.job_folder
+    hardware, execute = partial(hardware_on_ray, attempt), partial(train_on_ray, attempt=attempt)
+    run_job(job, Store(attempt.store), folder, hardware, execute, folder.events.append, attempt.data_roots)
+
+
+def _drive_sweep(attempt: Attempt) -> None:
+    from workers.sweep import run_sweep  # Only a sweep pays for importing Tune.
+
+    run_sweep(attempt)
 
 
 if __name__ == "__main__":

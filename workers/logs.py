@@ -5,9 +5,12 @@ from pathlib import Path
 
 
 def log_to(path: Path) -> None:
+    """From now on, and in place of any earlier file."""
     handler = logging.FileHandler(path, encoding="utf-8", errors="backslashreplace")
     handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)-7s %(message)s", "%Y-%m-%d %H:%M:%S"))
     for name in ("dpl_core", "workers"):
         logger = logging.getLogger(name)
-        logger.addHandler(handler)
+        for earlier in logger.handlers:
+            earlier.close()
+        logger.handlers = [handler]
         logger.setLevel(logging.INFO)

@@ -1,8 +1,9 @@
-"""Runs a plan's stages in one Ray Train `fit()`."""
+"""Runs a plan's stages on Ray Train, as many as possible in each `fit()`."""
 
 import logging
 import tempfile
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -10,17 +11,20 @@ import ray
 import ray.train
 import torch
 import torch.distributed as distributed
-from ray.train.backend import Backend
 from ray.train.torch import TorchConfig, TorchTrainer, get_device
 
 from dpl_core.errors import InputError, WorkError, describe
 from dpl_core.plan.compile import Plan
 from dpl_core.plan.costs import Hardware
+from dpl_core.plan.effort import efforts
+from dpl_core.plan.stages import Stage
 from dpl_core.run import execute_plan
+from dpl_core.store.claims import turns
 from dpl_core.store.stages import Store
 from dpl_core.training.devices import hardware_of, local_device
 from dpl_core.training.team import Team
 from workers.attempt import Attempt, Placement
+from workers.backend import OneMachineConfig
 from workers.logs import log_to
 
 logger = logging.getLogger(__name__)
@@ -44,44 +48,65 @@ def _hardware(placement: Placement) -> Hardware:
     return hardware_of(local_device(placement.device), placement.cpus, placement.workers)
 
 
+@dataclass
+class Trainer:
+    """Gets a plan's stages into the store. It has no workers while it waits for another run's stage."""
+
+    plan: Plan
+    attempt: Attempt
+    reported: set[str] = field(default_factory=set)
+
+    def complete(self, stages: Sequence[Stage]) -> None:
+        store, folder = Store(self.attempt.store), self.attempt.job_folder
+        for claimed in turns(store, stages, self._report_waiting):
+            found = {stage.key for stage in stages if store.has(stage)} - self.reported
+            self._report("starting workers")
+            _fit(self.plan, self.attempt, claimed | found)
+            self.reported |= claimed | found
+        found = {stage.key for stage in stages} - self.reported
+        execute_plan(self.plan, store, folder, Team(torch.device("cpu")), folder.events.append, found)
+        self.reported |= found
+
+    def _report_waiting(self, stage: Stage) -> None:
+        logger.info("%s: waiting for another run, which is computing it", stage.name)
+        self._report(f"waiting for {stage.name}")
+
+    def _report(self, activity: str) -> None:
+        events, store, amounts = (
+            self.attempt.job_folder.events,
+            Store(self.attempt.store),
+            efforts(self.plan.stages),
+        )
+        fraction = round(
+            sum(amounts[stage.key] for stage in self.plan.stages if store.has(stage)) / sum(amounts.values()),
+            4,
+        )
+        events.append("progress", stage=activity, step=0, steps=1, fraction=fraction, eta_seconds=None)
+
+
 def train_on_ray(plan: Plan, attempt: Attempt) -> None:
-    store, folder, placement = Store(attempt.store), attempt.job_folder, attempt.placement
-    if all(map(store.has, plan.stages)):
-        return execute_plan(plan, store, folder, Team(torch.device("cpu")), folder.events.append)
-    folder.events.append(
-        "progress", stage="starting workers", step=0, steps=1, fraction=0.0, eta_seconds=None
-    )
+    Trainer(plan, attempt).complete(plan.stages)
+
+
+def _fit(plan: Plan, attempt: Attempt, keys: set[str]) -> None:
+    folder, placement = attempt.job_folder, attempt.placement
     ray.init(address="auto", ignore_reinit_error=True)
     with tempfile.TemporaryDirectory(prefix=".train-", dir=folder.path) as scratch:
         trainer = TorchTrainer(
             _work,
-            train_loop_config={"plan": plan, "attempt": attempt, "scratch": Path(scratch)},
+            train_loop_config={"plan": plan, "attempt": attempt, "keys": keys, "scratch": Path(scratch)},
             torch_config=OneMachineConfig() if attempt.single_machine else TorchConfig(),
             scaling_config=ray.train.ScalingConfig(
                 num_workers=placement.workers,
                 use_gpu=placement.device == "cuda",
                 resources_per_worker={"CPU": placement.cpus},
             ),
-            run_config=ray.train.RunConfig(name=attempt.id, storage_path=scratch),
+            run_config=ray.train.RunConfig(name=Path(scratch).name.lstrip("."), storage_path=scratch),
         )
         try:
             trainer.fit()
         except ray.train.WorkerGroupError as error:
             raise _real_cause(error) from None
-    return None
-
-
-class _OneMachineBackend(Backend):
-    share_cuda_visible_devices = True
-
-
-@dataclass
-class OneMachineConfig(TorchConfig):
-    """Leaves the process group to `_work`: the stock backend's TCP store listens on every interface."""
-
-    @property
-    def backend_cls(self) -> type[Backend]:
-        return _OneMachineBackend
 
 
 def _work(config: dict[str, Any]) -> None:
@@ -97,7 +122,7 @@ def _work(config: dict[str, Any]) -> None:
             backend = "nccl" if team.device.type == "cuda" else "gloo"
             meeting = f"file://{config['scratch']}/meeting"
             distributed.init_process_group(backend, init_method=meeting, rank=rank, world_size=size)
-        execute_plan(plan, Store(attempt.store), folder, team, folder.events.append)
+        execute_plan(plan, Store(attempt.store), folder, team, folder.events.append, config["keys"])
     except (InputError, WorkError):
         raise
     except Exception as error:

@@ -12,6 +12,8 @@ from dpl_core.data.sets import HeldOutLabels, Images, SourceLabels
 from dpl_core.data.survey import Survey, survey
 from dpl_core.errors import InputError
 from dpl_core.plan.spec import Job, LabelledData
+from dpl_core.plan.start import require_usable_start
+from dpl_core.store.models import DESCRIPTION_FILE, SEGMENTER_FILE
 
 CheckProgress = Callable[[str, int, int], None]  # Role, files done, files in all.
 
@@ -25,20 +27,17 @@ class JobData:
     test: HeldOutLabels | None
     findings: dict[str, Any]
 
-    def at_size(self, size: tuple[int, int] | None) -> "JobData":
+    def at_size(self, job: Job) -> "JobData":
         """The check leaves images at their own sizes, since `auto` chooses the working size after it."""
-        labelled = {
-            "source": self.source,
-            "audit": self.audit,
-            "validation": self.validation,
-            "test": self.test,
+        sizes = dict.fromkeys(("audit", "validation", "test"), job.size) | {
+            "source": job.source_size or job.size
         }
-        resized: dict[str, Any] = {
-            role: replace(labels, images=replace(labels.images, size=size))
-            for role, labels in labelled.items()
-            if labels
+        resized = {
+            role: replace(labels, images=replace(labels.images, size=size, stretch=job.stretch))
+            for role, size in sizes.items()
+            if (labels := getattr(self, role))
         }
-        return replace(self, target=replace(self.target, size=size), **resized)
+        return replace(self, target=replace(self.target, size=job.size, stretch=job.stretch), **resized)
 
 
 @dataclass(frozen=True)
@@ -112,14 +111,19 @@ def check_job(job: Job, roots: Roots = None, progress: CheckProgress = lambda *_
 
 def path_problems(job: Job, roots: Roots) -> list[str]:
     """The part of the check that is quick enough to run at submission."""
-    problems = []
-    for key, path in job.paths().items():
+    problems, paths = [], list(job.paths().items())
+    if (weights := job.segmenter.weights) and weights.is_dir():
+        paths += [("segmenter.weights", weights / name) for name in (DESCRIPTION_FILE, SEGMENTER_FILE)]
+    for key, path in paths:
         try:
             require_present(path, roots)
         except InputError as error:
             problems.append(f"{key}: {error}")
-    if not problems and job.segmenter.weights and not job.segmenter.weights.is_file():
-        problems.append(f"segmenter.weights: {job.segmenter.weights} is not a file; name the weights file")
+    if weights and not problems:
+        try:
+            require_usable_start(job)
+        except InputError as error:
+            problems.append(f"segmenter.weights: {error}")
     return problems
 
 
@@ -144,11 +148,11 @@ def _misfits(job: Job, surveys: dict[str, Survey]) -> Iterator[str]:
         )
     scored = {name.casefold() for name in job.score_classes or job.classes}
     for role in ("validation", "test"):
-        if found := surveys.get(role):
-            counts = zip(job.classes, found.pixels or [], strict=True)
+        if held_out := surveys.get(role):
+            counts = zip(job.classes, held_out.pixels or [], strict=True)
             if not any(count for name, count in counts if name.casefold() in scored):
                 yield f"{role}: none of 'score_classes' occurs in the masks; list a class that does"
-            if problem := white_level_problem(found.brightest, surveys["target"].white_level):
+            if problem := white_level_problem(held_out.brightest, surveys["target"].white_level):
                 yield f"{role}: {problem}"
 
 

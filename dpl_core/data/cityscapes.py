@@ -37,3 +37,9 @@ ID_MAPS = {
     "gta5": _LABEL_IDS,
     "synthia": _id_map({synthia_id: name for name, _, synthia_id in _CLASSES}, highest_id=22),
 }
+
+_SYNTHIA_16 = tuple(name for name in CLASSES if name not in ("terrain", "truck", "train"))
+SCORED = {
+    "synthia16": _SYNTHIA_16,
+    "synthia13": tuple(name for name in _SYNTHIA_16 if name not in ("wall", "fence", "pole")),
+}

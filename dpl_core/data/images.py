@@ -66,8 +66,12 @@ def size_of(pixels: np.ndarray) -> tuple[int, int]:
     return pixels.shape[1], pixels.shape[0]
 
 
-def working_size(own: tuple[int, int], size: tuple[int, int] | None) -> tuple[int, int]:
-    """As many pixels as `size` has, in the image's own proportions. None keeps the image's size."""
+def working_size(
+    own: tuple[int, int], size: tuple[int, int] | None, stretch: bool = False
+) -> tuple[int, int]:
+    """As many pixels as `size` has, in the image's own proportions unless stretched. None keeps its size."""
+    if size and stretch:
+        return size
     scale = math.sqrt(math.prod(size) / math.prod(own)) if size else 1
     return max(MIN_SIDE, math.floor(own[0] * scale + 0.5)), max(MIN_SIDE, math.floor(own[1] * scale + 0.5))
 

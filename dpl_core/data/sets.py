@@ -31,6 +31,7 @@ class Images:
     white_level: int | None  # Of the 16-bit images, if there are any.
     folder: Path = field(compare=False)
     files: tuple[File, ...] = field(compare=False, repr=False)
+    stretch: bool = False
 
     def __len__(self) -> int:
         return len(self.files)
@@ -40,7 +41,7 @@ class Images:
         return replace(self, digest=joint_digest(files), files=files)
 
     def size_at(self, index: int) -> tuple[int, int]:
-        return working_size(self.files[index].size, self.size)
+        return working_size(self.files[index].size, self.size, self.stretch)
 
     def read(self, index: int) -> np.ndarray:
         """[H, W, 3] at the working size."""

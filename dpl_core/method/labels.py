@@ -1,6 +1,7 @@
 """Pseudo labels and label correction. Probabilities have the class last: [..., C]."""
 
 from collections.abc import Sequence
+from functools import reduce
 
 import torch
 from torch import Tensor
@@ -18,6 +19,14 @@ def fuse(probabilities: Sequence[Tensor], weights: Sequence[float]) -> Tensor:
     for path, weight in zip(probabilities[1:], weights[1:], strict=True):
         fused.add_(path, alpha=weight)
     return fused
+
+
+def most_confident(probabilities: Sequence[Tensor]) -> Tensor:
+    """DPPLG-Max: for each pixel, the probabilities of the path that is surest of it."""
+    return reduce(
+        lambda best, path: torch.where(path.amax(-1, keepdim=True) > best.amax(-1, keepdim=True), path, best),
+        probabilities,
+    )
 
 
 def count_confidences(histogram: Tensor, probabilities: Tensor) -> None:
@@ -42,6 +51,11 @@ def pseudo_labels(probabilities: Tensor, thresholds: Tensor) -> Tensor:
     """Eq. 7, with a threshold for each class."""
     confidence, winner = probabilities.max(-1)
     return torch.where(confidence >= thresholds[winner], winner, IGNORE)
+
+
+def agreed_labels(labels: Sequence[Tensor]) -> Tensor:
+    """DPPLG-Joint: only what every path labels, and labels alike."""
+    return reduce(lambda first, other: torch.where(first == other, first, IGNORE), labels)
 
 
 def corrected_labels(

@@ -1,4 +1,4 @@
-"""Segmenters on timm backbones: RGB in [0, 1], [N, 3, H, W], to logits at about a quarter of that size."""
+"""Segmenters on timm backbones: RGB in [0, 1], [N, 3, H, W], to logits on a grid that spans the image."""
 
 from typing import Any
 
@@ -28,6 +28,10 @@ class Segmenter(nn.Module):
 
     def normalised(self, images: Tensor) -> Tensor:
         return (images - self.mean) / self.std
+
+    def native_logits(self, images: Tensor) -> Tensor:
+        """Before any upsampling, as the perceptual loss compares them."""
+        return self(images)
 
 
 class ConvolutionalSegmenter(Segmenter):
@@ -69,16 +73,6 @@ def _in_whole_cells(images: Tensor, cell: int) -> Tensor:
     """Stretches images so that a grid spans them exactly. Padded, outputs would drift off thin lines."""
     size = [(side + cell // 2) // cell * cell for side in images.shape[-2:]]
     return F.interpolate(images, size, mode="bilinear", align_corners=False)
-
-
-def build_segmenter(architecture: Architecture, pretrained: dict[str, Any] | None = None) -> Segmenter:
-    """`pretrained` tells timm where the backbone's weights are; None leaves them random."""
-    name = architecture.backbone
-    source: dict[str, Any] = {"pretrained": pretrained is not None, "pretrained_cfg_overlay": pretrained}
-    if timm.models.is_model_in_modules(name, ["vision_transformer"]):
-        backbone = timm.create_model(name, dynamic_img_size=True, num_classes=0, **source)
-        return TransformerSegmenter(backbone, architecture)
-    return ConvolutionalSegmenter(timm.create_model(name, features_only=True, **source), architecture)
 
 
 def with_synchronised_norms(segmenter: Segmenter) -> Segmenter:

@@ -1,4 +1,4 @@
-"""The generator of the CycleGAN."""
+"""The compact generator."""
 
 import torch
 from torch import Tensor, nn
@@ -8,7 +8,7 @@ from dpl_core.networks.heads import upsample
 MAX_GAIN = 16
 
 
-class Generator(nn.Module):
+class LightingGenerator(nn.Module):
     """Relights an image in [0, 1] by a gain and an offset for each pixel and colour.
 
     It cannot move edges, so it is useful after a few hundred steps. It has no normalisation, so crops,

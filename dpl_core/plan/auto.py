@@ -61,7 +61,10 @@ def choose(job: Job, data: JobData, hardware: Hardware) -> list[Choice]:
     )
     _, size = statistics.median_low((math.prod(file.size), file.size) for file in data.target.files)
     pick("guard", True, "a collapsed model should never be delivered")
-    if pick("recipe", "self_training", "on DINOv2, a second path added little for its cost") == "dpl":
+    if (
+        pick("recipe", "self_training", "on DINOv2, a second path added little for its cost")
+        != "self_training"
+    ):
         translator = {**PRESETS["compact"]["translator"], "batch": _multiple(4, hardware.workers)}
         pick.each({f"translator.{key}": value for key, value in translator.items()}, "as under compact")
     else:

@@ -1,21 +1,16 @@
 """A job's plan: its recipe, the evaluations around it, and the order in which to run them."""
 
-import hashlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
 from dpl_core.data.check import JobData
 from dpl_core.data.sets import HeldOutLabels, Images, SourceLabels
-from dpl_core.plan.presets import PINNED_REVISIONS
-from dpl_core.plan.recipes import RECIPES, Adaptation, Round, Setup, both_paths, source_only
-from dpl_core.plan.settings import SegmenterSettings
+from dpl_core.plan.recipes import RECIPES
+from dpl_core.plan.setup import Adaptation, Round, Setup
 from dpl_core.plan.spec import Job
 from dpl_core.plan.stages import (
-    Architecture,
     Evaluate,
-    FileWeights,
-    HubWeights,
     Label,
     Stage,
     Threshold,
@@ -23,7 +18,9 @@ from dpl_core.plan.stages import (
     Translate,
     Voter,
     originals,
+    with_inputs,
 )
+from dpl_core.plan.start import starting_point
 
 HELD_OUT_IMAGES = 20  # At most, and at most one source image in this many.
 WATCHED_IMAGES = 200
@@ -48,26 +45,22 @@ class Plan:
         for number, models in enumerate(self.adaptation.rounds):
             wanted += [models.source_model, models.target_model, *self.watches[number : number + 1]]
             wanted += self.rounds[number].values()
-        if translation := self.adaptation.translation:
-            wanted += [translation.source, translation.target]
-        ordered: dict[str, Stage] = {}
-        _add_in_order([*wanted, *self.baselines.values()], ordered)
-        return tuple(ordered.values())
+        wanted += filter(None, [self.adaptation.translated_source, self.adaptation.translated_target])
+        return with_inputs([*wanted, *self.baselines.values()])
 
 
 def compile_plan(job: Job, data: JobData) -> Plan:
-    data = data.at_size(job.size)
-    architecture = Architecture(job.segmenter.backbone, job.segmenter.head_width, len(job.classes))
+    data = data.at_size(job)
     source, held_out = _split_source(job, data.source)
     target = _at_most(job.max_images, data.target)
-    setup = Setup(job, architecture, _initial_weights(job.segmenter), source.images, source, target)
+    setup = Setup(job, *starting_point(job), source.images, source, target)
     adaptation = RECIPES[job.recipe](setup)
 
     baselines = {}
     if data.test:
         baselines["source_only"] = _score("source/test", adaptation.rounds[0].source_model, data.test)
     if data.test and job.control:
-        control = source_only(setup, "control", adaptation.rounds[-1].target_model.total_steps)
+        control = setup.source_only("control", adaptation.rounds[-1].target_model.total_steps)
         baselines["source_only_long"] = _score("control/test", control, data.test)
 
     rounds, watches = [], []
@@ -96,22 +89,22 @@ def _test_evaluations(
         return
     name = f"round-{number}"
     yield "target_path", _score(f"{name}/target-path/test", models.target_model, test)
-    if not (translation := adaptation.translation):
+    if not (translation := adaptation.translated_target):
         return
     translated = Translate("dpit/test-to-source", translation.translator, "target_to_source", test.images)
     yield "source_path", Evaluate(f"{name}/source-path/test", (Voter(models.source_model, translated),), test)
     yield "source_path_raw", _score(f"{name}/source-path/test-raw", models.source_model, test)
     if number == job.rounds or data.validation or job.guard:  # Those two may choose any round.
-        voters = both_paths(models, test.images, translated, job.dual_weight)
+        voters = models.voters(test.images, translated, job.dual_weight)
         yield "dual", Evaluate(f"{name}/dual/test", voters, test)
 
 
 def _watch(name: str, adaptation: Adaptation, models: Round, images: Images) -> Label:
     """A second path has no vote here; it is only asked whether it agrees."""
     voters: tuple[Voter, ...] = (Voter(models.target_model, images),)
-    if translation := adaptation.translation:
+    if translation := adaptation.translated_target:
         translated = Translate("dpit/watched-to-source", translation.translator, "target_to_source", images)
-        voters = both_paths(models, images, translated, target_weight=1)
+        voters = models.voters(images, translated, target_weight=1)
     return Label(f"{name}/predictions", voters, CONFIDENT)
 
 
@@ -140,19 +133,3 @@ def _covered(audit: HeldOutLabels | None, target: Images) -> HeldOutLabels | Non
         index for index, file in enumerate(audit.images.files if audit else ()) if file.digest in digests
     ]
     return audit.subset(indexes) if audit and indexes else None
-
-
-def _initial_weights(settings: SegmenterSettings) -> HubWeights | FileWeights | None:
-    if settings.weights:
-        with settings.weights.open("rb") as stream:
-            return FileWeights(hashlib.file_digest(stream, "sha256").hexdigest(), settings.weights)
-    if settings.pretrained:
-        return HubWeights(settings.revision or PINNED_REVISIONS.get(settings.backbone, "main"))
-    return None
-
-
-def _add_in_order(stages: Iterable[Stage], ordered: dict[str, Stage]) -> None:
-    for stage in stages:
-        if stage.key not in ordered:
-            _add_in_order(stage.inputs(), ordered)
-            ordered[stage.key] = stage

@@ -16,6 +16,7 @@ from dpl_core.plan.spec import DATA_PATH_KEYS, DATA_ROLES, Job
 Document = dict[str, Any]
 Shape = TypeVar("Shape", bound=BaseModel)
 
+PATH_SETTINGS = {**dict.fromkeys(DATA_ROLES, DATA_PATH_KEYS), "segmenter": ("weights",)}
 TOO_DEEP = f"the document is nested more than {MAX_DOCUMENT_DEPTH} levels deep"
 TOO_MANY = f"the document has more than {MAX_DOCUMENT_VALUES:,} values"
 
@@ -96,21 +97,26 @@ def _parse(content: bytes, *, is_json: bool) -> Any:
 def parse_document(content: bytes, *, is_json: bool = False) -> Document:
     document = _parse(content, is_json=is_json)
     if not isinstance(document, dict):
-        raise InputError("a job is a set of keys, with at least 'classes', 'source' and 'target'")
+        raise InputError(
+            "the document should be a set of keys; a job has at least 'classes', 'source' and 'target'"
+        )
     return document
+
+
+def read_document(file: Path) -> Document:
+    try:
+        with file.open("rb") as stream:
+            content = stream.read(MAX_DOCUMENT_BYTES + 1)
+        return parse_document(content, is_json=file.suffix.lower() == ".json")
+    except OSError as error:
+        raise InputError(f"{file}: {error.strerror}; give the path of a YAML or JSON file") from None
+    except InputError as error:
+        raise InputError(f"{file}: {error}") from None
 
 
 def read_job(file: Path, overrides: Sequence[str] = ()) -> Job:
     """Paths in the file are relative to its folder; those in `overrides`, to the current one."""
-    try:
-        with file.open("rb") as stream:
-            content = stream.read(MAX_DOCUMENT_BYTES + 1)
-        document = parse_document(content, is_json=file.suffix.lower() == ".json")
-    except OSError as error:
-        raise InputError(f"{file}: {error.strerror}; give the path of a job file") from None
-    except InputError as error:
-        raise InputError(f"{file}: {error}") from None
-    document = with_absolute_paths({"name": file.stem[:200], **document}, file.absolute().parent)
+    document = with_absolute_paths({"name": file.stem[:200], **read_document(file)}, file.absolute().parent)
     return resolve_job(with_absolute_paths(merge(document, parse_overrides(overrides)), Path.cwd()))
 
 
@@ -143,15 +149,14 @@ def merge(base: Document, overrides: Document) -> Document:
 
 
 def with_absolute_paths(document: Document, folder: Path) -> Document:
-    path_keys = {**dict.fromkeys(DATA_ROLES, DATA_PATH_KEYS), "segmenter": ("weights",)}
-    for section, keys in path_keys.items():
+    for section, keys in PATH_SETTINGS.items():
         if isinstance(given := document.get(section), dict):
-            paths = {key: _absolute(given[key], folder) for key in keys if isinstance(given.get(key), str)}
+            paths = {key: absolute(given[key], folder) for key in keys if isinstance(given.get(key), str)}
             document = merge(document, {section: paths})
     return document
 
 
-def _absolute(text: str, folder: Path) -> str:
+def absolute(text: str, folder: Path) -> str:
     return str(Path.home() / text[2:] if text.startswith("~/") else folder / text)
 
 

@@ -40,6 +40,16 @@ def efforts(stages: Sequence[Stage]) -> dict[str, float]:
     return amounts
 
 
+def share_of_effort(stage: Stage, effort: float, share_of_steps: float) -> float:
+    """A training reads its images during its first pass over them, and is far quicker after that."""
+    if not isinstance(stage, TrainSegmenter) or not effort:
+        return share_of_steps
+    encoding = 1 - _effort(stage) / effort
+    images = len(originals(stage.target.images if stage.target else stage.images))
+    passes = max(1, (stage.steps + stage.calibration) * stage.training.batch / images)
+    return encoding * min(1, share_of_steps * passes) + (1 - encoding) * share_of_steps
+
+
 def _readings(stage: Stage) -> list[tuple[TrainSegmenter, View]]:
     match stage:
         case TrainSegmenter():
@@ -53,7 +63,13 @@ def _effort(stage: Stage) -> float:
     match stage:
         case TrainSegmenter(training=training):
             cost = ALIGNED_STEP if stage.target else SOURCE_STEP
-            return cost * (stage.steps + stage.calibration) * training.batch * prod(training.crop)
+            return (
+                len(stage.paths())
+                * cost
+                * (stage.steps + stage.calibration)
+                * training.batch
+                * prod(training.crop)
+            )
         case TrainTranslator(settings=settings):
             cost = DPIT_STEP if stage.perception else TRANSLATOR_STEP
             return cost * stage.steps * settings.batch * prod(settings.crop)

@@ -1,18 +1,13 @@
-"""DPL's Algorithm 1 and its single-path relative, wired from stages. Nothing here can see a target label."""
+"""DPL's Algorithm 1 and its single-path relatives, wired from stages."""
 
-import hashlib
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-from dpl_core.data.sets import Images, SourceLabels
-from dpl_core.plan.settings import Method
+from dpl_core.plan.setup import Adaptation, Round, Setup
 from dpl_core.plan.stages import (
-    Alignment,
-    Architecture,
     Correction,
-    FileWeights,
-    HubWeights,
     Label,
-    Perception,
+    Partner,
+    PartnerWeights,
     Threshold,
     TrainSegmenter,
     TrainTranslator,
@@ -22,211 +17,157 @@ from dpl_core.plan.stages import (
 )
 
 
-@dataclass(frozen=True)
-class Setup:
-    """All that a recipe may use."""
-
-    method: Method
-    architecture: Architecture
-    weights: HubWeights | FileWeights | None
-    source: Images
-    labels: SourceLabels
-    target: Images
-
-
-@dataclass(frozen=True)
-class Round:
-    """M_S and M_T after a round, and the pseudo labels that trained them. Round 0 is the warm-up.
-
-    With a single path, the two are one model.
-    """
-
-    source_model: TrainSegmenter
-    target_model: TrainSegmenter
-    pseudo_labels: Label | None
-
-
-@dataclass(frozen=True)
-class Translation:
-    translator: TrainTranslator
-    source: Translate
-    target: Translate
-
-
-@dataclass(frozen=True)
-class Adaptation:
-    rounds: tuple[Round, ...]
-    translation: Translation | None = None
-
-
 def dpl(setup: Setup) -> Adaptation:
     method = setup.method
-    source_model = source_only(setup, "source", method.steps.source)
-    naive = _translator(setup, "naive-translator", method.steps.translator)
-    target_model = _warm_up_target_path(setup, source_model, naive)
+    source_model = setup.source_only("source", method.steps.source)
+    naive = setup.translator("naive-translator", method.steps.translator)
+    naive_source = Translate("naive-translator/source-to-target", naive, "source_to_target", setup.source)
+    rounds = [Round(source_model, _warm_up_target_path(setup, source_model, naive_source), None)]
+    if method.steps.dpit == 0:
+        return Adaptation(tuple(rounds), naive_source)
 
-    perception = Perception(
-        source_model, target_model, method.dpit.perceptual_weight, method.dpit.reconstruction_weight
-    )
-    dpit = _translator(
-        setup, "dpit", method.steps.dpit, perception, naive if method.dpit.warm_start else None
-    )
+    dpit = _dual_path_translator(setup, rounds[0], naive)
     translated_source = Translate("dpit/source-to-target", dpit, "source_to_target", setup.source)
     translated_target = Translate("dpit/target-to-source", dpit, "target_to_source", setup.target)
-
-    rounds = [Round(source_model, target_model, None)]
     for number in range(1, method.rounds + 1):
-        name, steps = f"round-{number}", method.steps.round
-        voters = both_paths(rounds[-1], setup.target, translated_target, method.pseudo_labels.target_weight)
-        pseudo_labels = Label(f"{name}/pseudo-labels", voters, _round_threshold(method, number))
-        source_model = _segmenter(
-            setup,
+        name, steps, before = f"round-{number}", method.steps.round, rounds[-1]
+        for_target_path, for_source_path = _dual_path_labels(setup, number, before, translated_target)
+        source_model = setup.segmenter(
             f"{name}/source-path",
             steps,
-            start=source_model,
+            start=before.source_model,
             source=(setup.source, setup.labels),
-            target=(translated_target, pseudo_labels),
+            target=(translated_target, for_source_path),
         )
-        target_model = _segmenter(
-            setup,
+        target_model = setup.segmenter(
             f"{name}/target-path",
             steps,
-            start=target_model,
+            start=before.target_model,
             source=(translated_source, setup.labels),
-            target=(setup.target, pseudo_labels),
+            target=(setup.target, for_target_path),
         )
-        rounds.append(Round(source_model, target_model, pseudo_labels))
-    return Adaptation(tuple(rounds), Translation(dpit, translated_source, translated_target))
+        rounds.append(_with_sharing(setup, before, Round(source_model, target_model, for_target_path)))
+    return Adaptation(tuple(rounds), translated_source, translated_target)
+
+
+def bdl(setup: Setup) -> Adaptation:
+    """Bidirectional Learning: each iteration's last segmenter guides the next one's translator.
+
+    Every segmenter starts again from the initial weights, and counts as a round.
+    """
+    method = setup.method
+    model = setup.source_only("source", method.steps.source)
+    rounds, translated = [Round(model, model, None)], None
+    for iteration in range(1, method.bdl.iterations + 1):
+        name = f"iteration-{iteration}"
+        probing = method.bdl.probe and iteration == method.bdl.iterations
+        if method.bdl.translate:
+            translator = setup.translator(
+                f"{name}/translator", method.steps.dpit, setup.perception(model, model)
+            )
+            translated = Translate(f"{name}/source-to-target", translator, "source_to_target", setup.source)
+        images: View = translated or setup.source
+        source = (images, setup.labels)
+        aligned = (setup.target, None) if method.adversarial.weight and not probing else None
+        if translated or aligned:
+            model = setup.segmenter(
+                f"{name}/pretrain", method.steps.pretrain, start=setup.weights, source=source, target=aligned
+            )
+            rounds.append(Round(model, model, None))
+        for number in range(1, 1 + (0 if probing else method.rounds)):
+            voters = (Voter(model, setup.target),)
+            labels = Label(f"{name}/pseudo-labels-{number}", voters, setup.round_threshold(number))
+            model = setup.segmenter(
+                f"{name}/self-training-{number}",
+                method.steps.round,
+                start=setup.weights,
+                source=source,
+                target=(setup.target, labels),
+            )
+            rounds.append(Round(model, model, labels))
+    return Adaptation(tuple(rounds), translated)
 
 
 def self_training(setup: Setup) -> Adaptation:
     """One path and no translator: the source model goes on to teach itself on the target images."""
-    method = setup.method
-    model = source_only(setup, "source", method.steps.source)
+    method, source = setup.method, (setup.source, setup.labels)
+    model = setup.source_only("source", method.steps.source)
     rounds = [Round(model, model, None)]
     if method.steps.calibration:
-        source, target = (setup.source, setup.labels), (setup.target, None)
-        unchanged = _segmenter(setup, "calibration", 0, start=model, source=source, target=target)
+        unchanged = setup.segmenter("calibration", 0, start=model, source=source, target=(setup.target, None))
         model = replace(unchanged, calibration=method.steps.calibration)
     for number in range(1, method.rounds + 1):
-        name, threshold = f"round-{number}", _round_threshold(method, number)
-        pseudo_labels = None
+        name, labels = f"round-{number}", None
         if not method.consistency.teacher:  # A teacher labels each batch as it comes.
-            pseudo_labels = Label(f"{name}/pseudo-labels", (Voter(model, setup.target),), threshold)
-        model = _segmenter(
-            setup,
+            labels = Label(
+                f"{name}/pseudo-labels", (Voter(model, setup.target),), setup.round_threshold(number)
+            )
+        model = setup.segmenter(
             f"{name}/target-path",
             method.steps.round,
             start=model,
-            source=(setup.source, setup.labels),
-            target=(setup.target, pseudo_labels),
+            source=source,
+            target=(setup.target, labels),
         )
-        rounds.append(Round(model, model, pseudo_labels))
+        rounds.append(Round(model, model, labels))
     return Adaptation(tuple(rounds))
 
 
-RECIPES = {"dpl": dpl, "self_training": self_training}
+RECIPES = {"dpl": dpl, "bdl": bdl, "self_training": self_training}
 
 
-def source_only(setup: Setup, name: str, steps: int) -> TrainSegmenter:
-    return _segmenter(setup, name, steps, start=setup.weights, source=(setup.source, setup.labels))
-
-
-def both_paths(models: Round, raw: Images, translated: Translate, target_weight: float) -> tuple[Voter, ...]:
-    """Eq. 6: M_T on the target images as they are, and M_S on their translations."""
-    return (
-        Voter(models.target_model, raw, target_weight),
-        Voter(models.source_model, translated, 1 - target_weight),
-    )
-
-
-def _warm_up_target_path(
-    setup: Setup, source_model: TrainSegmenter, naive: TrainTranslator
-) -> TrainSegmenter:
+def _warm_up_target_path(setup: Setup, model: TrainSegmenter, translated: Translate) -> TrainSegmenter:
     """Section 3.1: adversarial pretraining, then rounds of label correction and single-path pseudo labels."""
     method, settings = setup.method, setup.method.correction
-    translated = Translate("naive-translator/source-to-target", naive, "source_to_target", setup.source)
-    model = _segmenter(
-        setup,
-        "pretrain",
-        method.steps.pretrain,
-        start=source_model,
-        source=(translated, setup.labels),
-        target=(setup.target, None),
-    )
+    if steps := method.steps.pretrain:
+        model = setup.segmenter(
+            "pretrain", steps, start=model, source=(translated, setup.labels), target=(setup.target, None)
+        )
     quantile = method.pseudo_labels.warmup_quantile
-    gate = _threshold(method, quantile, settings.gate_images) if settings.gate else Threshold(0.0, None)
-    correction = Correction(setup.labels, settings.margin, settings.fill_ignored)
+    gate = setup.threshold(quantile, settings.gate_images) if settings.gate else Threshold(0.0, None)
     for number in range(1, method.warmup_rounds + 1):
-        name = f"warmup-{number}"
-        corrected = Label(f"{name}/corrected-labels", (Voter(model, translated),), gate, correction)
-        pseudo = Label(f"{name}/pseudo-labels", (Voter(model, setup.target),), _threshold(method, quantile))
-        model = _segmenter(
-            setup,
+        name, corrected = f"warmup-{number}", None
+        if settings.margin is not None:
+            correction = Correction(setup.labels, settings.margin, settings.fill_ignored)
+            corrected = Label(f"{name}/corrected-labels", (Voter(model, translated),), gate, correction)
+        pseudo = Label(f"{name}/pseudo-labels", (Voter(model, setup.target),), setup.threshold(quantile))
+        model = setup.segmenter(
             f"{name}/target-path",
             method.steps.warmup,
             start=model,
-            source=(translated, corrected),
+            source=(translated, corrected or setup.labels),
             target=(setup.target, pseudo),
         )
     return model
 
 
-def _segmenter(
-    setup: Setup,
-    name: str,
-    steps: int,
-    *,
-    start: TrainSegmenter | HubWeights | FileWeights | None,
-    source: tuple[View, SourceLabels | Label],
-    target: tuple[View, Label | None] | None = None,
-) -> TrainSegmenter:
-    method = setup.method
-    return TrainSegmenter(
-        name,
-        architecture=setup.architecture,
-        start=start,
-        images=source[0],
-        labels=source[1],
-        target=Alignment(*target, method.adversarial, method.consistency) if target else None,
-        training=method.training,
-        augmentation=method.augmentation,
-        steps=steps,
-        seed=_stage_seed(method, name),
-    )
+def _dual_path_translator(setup: Setup, warm: Round, naive: TrainTranslator) -> TrainTranslator:
+    method, perception = setup.method, setup.perception(warm.source_model, warm.target_model)
+    dpit = setup.translator("dpit", method.steps.dpit, perception, naive if method.dpit.warm_start else None)
+    differs_only_by_seed = not (perception or dpit.start) and dpit.steps == naive.steps
+    return naive if differs_only_by_seed else dpit
 
 
-def _translator(
-    setup: Setup,
-    name: str,
-    steps: int,
-    perception: Perception | None = None,
-    start: TrainTranslator | None = None,
-) -> TrainTranslator:
-    method = setup.method
-    return TrainTranslator(
-        name,
-        source=setup.source,
-        target=setup.target,
-        start=start,
-        perception=perception,
-        settings=method.translator,
-        flip=method.augmentation.flip,
-        steps=steps,
-        seed=_stage_seed(method, name),
-    )
+def _dual_path_labels(setup: Setup, number: int, models: Round, translated: Translate) -> tuple[Label, Label]:
+    """DPPLG: the target path's pseudo labels and the source path's; the same, unless each votes alone."""
+    name, threshold = f"round-{number}/pseudo-labels", setup.round_threshold(number)
+    settings = setup.method.pseudo_labels
+    if settings.fusion == "single":
+        return (
+            Label(name, (Voter(models.target_model, setup.target),), threshold),
+            Label(f"{name}-of-source-path", (Voter(models.source_model, translated),), threshold),
+        )
+    weight = settings.target_weight if settings.fusion == "weighted" else 0.5
+    labels = Label(name, models.voters(setup.target, translated, weight), threshold, fusion=settings.fusion)
+    return labels, labels
 
 
-def _round_threshold(method: Method, number: int) -> Threshold:
-    return _threshold(method, method.pseudo_labels.quantiles[:number][-1])
-
-
-def _threshold(method: Method, quantile: float, max_images: int | None = None) -> Threshold:
-    if method.pseudo_labels.rule == "fixed":
-        return Threshold(method.pseudo_labels.cap, None)
-    return Threshold(method.pseudo_labels.cap, quantile, max_images)
-
-
-def _stage_seed(method: Method, name: str) -> int:
-    """Each training draws its own samples, and keeps them when only a setting changes."""
-    return int.from_bytes(hashlib.sha256(f"{method.seed}/{name}".encode()).digest()[:4])
+def _with_sharing(setup: Setup, before: Round, separate: Round) -> Round:
+    """Paths that share weights train in one stage. The source path's own stage then only keeps its model."""
+    shares, path = setup.method.sharing, separate.source_model
+    if shares == "none":
+        return separate
+    partner = Partner(shares, before.source_model, path.images, path.labels, path.target, path.seed)
+    together = replace(separate.target_model, partner=partner)
+    kept = replace(path, start=PartnerWeights(together), target=None, steps=0)
+    return Round(together if shares == "all" else kept, together, separate.pseudo_labels)

@@ -24,6 +24,11 @@ Side = Annotated[int, Field(ge=32, le=8192)]
 Batch = Annotated[int, Field(ge=1, le=4096)]
 Width = Annotated[int, Field(ge=4, le=1024)]
 StepCount = Annotated[int, Field(ge=1, le=100_000_000)]
+SkippableSteps = Annotated[int, Field(ge=0, le=100_000_000)]
+Seed = Annotated[int, Field(ge=0, lt=2**63)]
+Head = Literal["light", "deeplab_v2", "fcn8s"]
+Fusion = Literal["weighted", "max", "joint"]
+TranslatorNetwork = Literal["lighting", "cyclegan"]
 Size = tuple[int, int]  # width, height
 
 
@@ -53,30 +58,34 @@ class SegmenterSettings(Section):
     pretrained: bool = True
     revision: str | None = Field(None, pattern=r"^\w[\w.-]*$", max_length=200)
     weights: AbsolutePath | None = None
+    head: Annotated[Head, AnyCase] = "light"
     head_width: Width = 64
 
 
 class Steps(Section):
-    source: StepCount = 500
+    source: SkippableSteps = 500
     calibration: Annotated[int, Field(ge=0, le=10_000)] = 0
-    translator: StepCount = 300
-    pretrain: StepCount = 300
+    translator: StepCount | None = 300  # None, here and for `dpit`: `translator_epochs` decides.
+    pretrain: SkippableSteps = 300
     warmup: StepCount = 100
-    dpit: StepCount = 150
+    dpit: SkippableSteps | None = 150
+    translator_epochs: Annotated[int, Field(ge=1, le=10_000)] = 40
     round: StepCount = 200
 
 
 class Training(Section):
     batch: Batch = 4
     crop: tuple[Side, Side] = (192, 160)
-    optimizer: Annotated[Literal["adamw", "sgd"], AnyCase] = "adamw"
+    optimizer: Annotated[Literal["adamw", "adam", "sgd"], AnyCase] = "adamw"
     learning_rate: Rate = 3e-4
     head_multiplier: Rate = 10
+    bias_multiplier: Rate = 1
     weight_decay: Weight = 0.01
     tuned: Share = 1
     warmup_steps: Annotated[int, Field(ge=0)] = 0
     decay_power: Weight = 0.9
-    horizon: Annotated[float, Field(ge=1)] = 1
+    horizon: StepCount | None = None
+    drop_every: StepCount | None = None
     class_balance: Share = 0
     rare_classes: Share = 0
     batch_norm: Annotated[Literal["fixed_affine", "frozen", "trained"], AnyCase] = "fixed_affine"
@@ -105,16 +114,19 @@ class Consistency(Section):
 
 
 class TranslatorSettings(Section):
+    network: Annotated[TranslatorNetwork, AnyCase] = "lighting"
     width: Width = 16
     batch: Batch = 4
     crop: tuple[Side, Side] = (128, 128)
     learning_rate: Rate = 5e-4
     cycle_weight: Weight = 10
     identity_weight: Weight = 5
+    flip: bool = True
     pool: Annotated[int, Field(ge=0, le=1000)] = 50
 
 
 class Dpit(Section):
+    perception: Annotated[Literal["dual", "single", "none"], AnyCase] = "dual"
     perceptual_weight: Weight = 0.1
     reconstruction_weight: Weight = 10
     warm_start: bool = False
@@ -125,26 +137,36 @@ class PseudoLabels(Section):
     cap: Share = 0.9
     warmup_quantile: Share = 0.65
     quantiles: Annotated[tuple[Share, ...], Field(min_length=1)] = (0.3, 0.25)
+    fusion: Annotated[Literal[Fusion, "single"], AnyCase] = "weighted"
     target_weight: Share = 0.5
 
 
 class CorrectionSettings(Section):
-    margin: Share = 0.3
+    margin: Share | None = 0.3
     gate: bool = True
     gate_images: Annotated[int, Field(ge=1)] = 200
     fill_ignored: bool = False
 
 
+class Bdl(Section):
+    iterations: Annotated[int, Field(ge=1, le=10)] = 2
+    translate: bool = True
+    probe: bool = False
+
+
 class Method(Section):
-    seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
-    recipe: Annotated[Literal["dpl", "self_training"], AnyCase] = "dpl"
+    seed: Seed = 0
+    recipe: Annotated[Literal["dpl", "bdl", "self_training"], AnyCase] = "dpl"
     rounds: Annotated[int, Field(ge=0, le=50)] = 2
     warmup_rounds: Annotated[int, Field(ge=0, le=50)] = 2
+    sharing: Annotated[Literal["none", "backbone", "all"], AnyCase] = "none"
     control: bool = True
     guard: bool = False
     budget_minutes: Annotated[float, Field(gt=0, le=1_000_000)] | None = None
     max_images: Annotated[int, Field(ge=1)] | None = None
     size: tuple[Side, Side] | None = (256, 192)
+    source_size: tuple[Side, Side] | None = None
+    stretch: bool = False
     segmenter: SegmenterSettings = SegmenterSettings()
     steps: Steps = Steps()
     training: Training = Training()
@@ -155,6 +177,7 @@ class Method(Section):
     dpit: Dpit = Dpit()
     pseudo_labels: PseudoLabels = PseudoLabels()
     correction: CorrectionSettings = CorrectionSettings()
+    bdl: Bdl = Bdl()
     dual_weight: Share = 0.5
     checkpoint_seconds: Weight = 120
 
@@ -162,4 +185,23 @@ class Method(Section):
     def _crop_suits_batch_norm(self) -> Self:
         if max(self.training.crop) < 64:
             raise ValueError("training.crop: batch norm needs one side of at least 64")
+        return self
+
+    @model_validator(mode="after")
+    def _skipped_stages_are_not_needed(self) -> Self:
+        steps = self.steps
+        if steps.source == 0 and not self.segmenter.weights:
+            raise ValueError("steps.source: 0 needs a trained model's folder as segmenter.weights")
+        if steps.dpit == 0 and (self.recipe == "bdl" or (self.recipe == "dpl" and self.rounds)):
+            raise ValueError(
+                "steps.dpit: 0 ends DPL after its warm-up, so it needs 'recipe: dpl' and 'rounds: 0'"
+            )
+        if steps.pretrain == 0 and self.recipe == "bdl":
+            raise ValueError("steps.pretrain: 'recipe: bdl' needs at least 1")
+        return self
+
+    @model_validator(mode="after")
+    def _stretch_has_a_size(self) -> Self:
+        if self.stretch and not self.size:
+            raise ValueError("stretch: give the 'size' to stretch the images to")
         return self

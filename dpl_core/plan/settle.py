@@ -19,7 +19,7 @@ Choices = list[dict[str, Any]]  # Each has `setting`, `value` and `reason`.
 _FREE = ("checkpoint_seconds", "control")
 _ONLY_DPL: tuple[str, ...] = (
     *("steps.translator", "steps.pretrain", "steps.warmup", "steps.dpit"),
-    *("warmup_rounds", "translator", "dpit", "correction", "dual_weight"),
+    *("warmup_rounds", "translator", "dpit", "correction", "dual_weight", "sharing", "pseudo_labels.fusion"),
 )
 
 
@@ -46,7 +46,7 @@ def settle(
 
 def unread_settings(requested: Job, settled: Job) -> list[str]:
     """Notes on settings that a job gives in vain, since `auto` chose a recipe that has no use for them."""
-    unread = _ONLY_DPL if settled.recipe != "dpl" else ()
+    unread = _ONLY_DPL if settled.recipe == "self_training" else ()
     if unread and settled.consistency.teacher:
         unread += ("pseudo_labels",)
     given = Chooser(requested.given_settings() if requested.preset == "auto" else {})

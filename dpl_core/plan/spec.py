@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints, model_validator
 
 from dpl_core.data.cityscapes import CLASSES as CITYSCAPES_CLASSES
-from dpl_core.data.cityscapes import ID_MAPS
+from dpl_core.data.cityscapes import ID_MAPS, SCORED
 from dpl_core.limits import MAX_CLASSES
 from dpl_core.plan.settings import AbsolutePath, AnyCase, Method, Section
 
@@ -28,6 +28,12 @@ def _built_in_classes(classes: Any) -> Any:
     if classes.strip().lower() != "cityscapes":
         raise ValueError("give a list of names, such as [road, car], or the built-in list 'cityscapes'")
     return CITYSCAPES_CLASSES
+
+
+def _built_in_subset(classes: Any) -> Any:
+    if isinstance(classes, str) and classes.strip().lower() not in SCORED:
+        raise ValueError(f"give a list of names, or one of the built-in lists {', '.join(SCORED)}")
+    return SCORED[classes.strip().lower()] if isinstance(classes, str) else classes
 
 
 def _distinct_classes(classes: tuple[str, ...]) -> tuple[str, ...]:
@@ -128,7 +134,9 @@ class Job(Method):
     name: Name = "job"
     preset: str = "auto"
     classes: Classes
-    score_classes: Annotated[tuple[Name, ...], Field(min_length=1)] | None = None
+    score_classes: (
+        Annotated[tuple[Name, ...], Field(min_length=1), BeforeValidator(_built_in_subset)] | None
+    ) = None
     source: LabelledData
     target: TargetData
     validation: LabelledData | None = None
@@ -178,7 +186,7 @@ class Job(Method):
     def _workers_share_batches(self) -> Self:
         workers = self.resources.workers
         sections: dict[str, Any] = {"training": self.training}
-        if self.recipe == "dpl":
+        if self.recipe != "self_training":
             sections["translator"] = self.translator
         for key, section in sections.items():
             settled = self.preset != "auto" or "batch" in section.model_fields_set

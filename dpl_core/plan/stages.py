@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Iterator
-from dataclasses import dataclass, field, fields, is_dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, fields, is_dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, Literal
@@ -13,7 +13,15 @@ from typing import Any, ClassVar, Literal
 from pydantic import BaseModel
 
 from dpl_core.data.sets import HeldOutLabels, Images, SourceLabels
-from dpl_core.plan.settings import Adversarial, Augmentation, Consistency, Training, TranslatorSettings
+from dpl_core.plan.settings import (
+    Adversarial,
+    Augmentation,
+    Consistency,
+    Fusion,
+    Head,
+    Training,
+    TranslatorSettings,
+)
 
 Direction = Literal["source_to_target", "target_to_source"]
 
@@ -47,6 +55,8 @@ class Architecture:
     backbone: str
     head_width: int
     classes: int
+    head: Head = "light"
+    early_stride: bool = False  # On a ResNet block's first convolution, as in Caffe, and not on its second.
 
 
 @dataclass(frozen=True)
@@ -56,8 +66,22 @@ class HubWeights:
 
 @dataclass(frozen=True)
 class FileWeights:
+    """A backbone's."""
+
     digest: str
     path: Path = field(compare=False)
+
+
+@dataclass(frozen=True)
+class ModelWeights:
+    """A whole segmenter's, from a model folder."""
+
+    digest: str
+    path: Path = field(compare=False)
+    with_head: bool
+
+
+InitialWeights = HubWeights | FileWeights | ModelWeights | None
 
 
 @dataclass(frozen=True)
@@ -70,10 +94,27 @@ class Alignment:
     consistency: Consistency
 
 
+@dataclass(frozen=True)
+class Partner:
+    """A second path that trains in the same steps, on the first one's backbone or whole network."""
+
+    shares: Literal["backbone", "all"]
+    start: TrainSegmenter
+    images: View
+    labels: SourceLabels | Label
+    target: Alignment | None
+    seed: int
+
+
+@dataclass(frozen=True)
+class PartnerWeights:
+    stage: TrainSegmenter
+
+
 @dataclass(frozen=True, eq=False)
 class TrainSegmenter(Stage):
     architecture: Architecture
-    start: TrainSegmenter | HubWeights | FileWeights | None
+    start: TrainSegmenter | PartnerWeights | InitialWeights
     images: View
     labels: SourceLabels | Label
     target: Alignment | None
@@ -82,10 +123,19 @@ class TrainSegmenter(Stage):
     steps: int
     seed: int
     calibration: int = 0  # Batches of target crops, on which batch norm's statistics are then taken anew.
+    partner: Partner | None = None
 
     def __post_init__(self) -> None:
-        if not isinstance(self.labels, SourceLabels | Label):
+        if not all(isinstance(path.labels, SourceLabels | Label) for path in (self, self.partner) if path):
             raise TypeError("only source labels and pseudo labels may reach training")
+
+    def paths(self) -> list[TrainSegmenter]:
+        """This path and its partner, each as it would train alone."""
+        if not (other := self.partner):
+            return [self]
+        alone = replace(self, partner=None)
+        inputs: dict[str, Any] = {"images": other.images, "labels": other.labels, "target": other.target}
+        return [alone, replace(alone, start=other.start, seed=other.seed, **inputs)]
 
     @property
     def total_steps(self) -> int:
@@ -109,7 +159,6 @@ class TrainTranslator(Stage):
     start: TrainTranslator | None
     perception: Perception | None
     settings: TranslatorSettings
-    flip: bool
     steps: int
     seed: int
 
@@ -158,12 +207,31 @@ class Label(Stage):
     voters: tuple[Voter, ...]
     threshold: Threshold
     correction: Correction | None = None
+    fusion: Fusion = "weighted"
 
 
 @dataclass(frozen=True, eq=False)
 class Evaluate(Stage):
     subject: tuple[Voter, ...] | Label
     truth: HeldOutLabels
+
+
+def is_training(stage: Stage) -> bool:
+    return isinstance(stage, TrainSegmenter | TrainTranslator) and stage.steps > 0
+
+
+def with_inputs(wanted: Iterable[Stage]) -> tuple[Stage, ...]:
+    """Each stage once, after all that it needs."""
+    ordered: dict[str, Stage] = {}
+
+    def add(stages: Iterable[Stage]) -> None:
+        for stage in stages:
+            if stage.key not in ordered:
+                add(stage.inputs())
+                ordered[stage.key] = stage
+
+    add(wanted)
+    return tuple(ordered.values())
 
 
 def _keyed_fields(instance: Any) -> dict[str, Any]:

@@ -15,8 +15,9 @@ import torch
 
 from dpl_core.data.images import MIN_SIDE
 from dpl_core.errors import WorkError
-from dpl_core.results.model import Description, Model
+from dpl_core.results.model import Model
 from dpl_core.store.files import replacing
+from dpl_core.store.models import Description
 
 OPSET = 18  # The first whose Resize antialiases.
 MIN_AGREEMENT = (
@@ -63,7 +64,12 @@ def _parse(graph: str, like: onnx.ModelProto) -> onnx.ModelProto:
 
 def _preprocessing(description: Description) -> str:
     """`working_size`, `resize_image` and `to_unit_range`, in ONNX's text syntax."""
-    if description.size:
+    if description.size and description.stretch:
+        width, height = description.size
+        scale = f"""
+            wanted = Constant<value = double[2] {{{height}, {width}}}>()
+            scale = Div(wanted, sides)"""
+    elif description.size:
         scale = f"""
             budget = Constant<value = double {{{math.prod(description.size)}}}>()
             area = ReduceProd(sides)

@@ -1,6 +1,5 @@
-"""The model folder: all that prediction needs, with no job, store or network."""
+"""Predicting from a model folder, with no job, store or network."""
 
-import json
 import os
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -8,49 +7,23 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from pydantic import BaseModel, ConfigDict, Field
 from safetensors import SafetensorError
 
 from dpl_core.data.images import as_rgb, read_image, resize_image, size_of, white_level_problem, working_size
 from dpl_core.data.problems import FileError
 from dpl_core.errors import InputError
+from dpl_core.networks.building import build_generator, build_segmenter
 from dpl_core.networks.inference import Opinion, classify, segment, translate
-from dpl_core.networks.segmenter import Segmenter, build_segmenter
-from dpl_core.networks.translator import Generator
-from dpl_core.networks.weights import SEGMENTER_FILE, Network, frozen, load_weights
-from dpl_core.plan.stages import Architecture
+from dpl_core.networks.segmenter import Segmenter
+from dpl_core.networks.weights import Network, frozen, load_weights
+from dpl_core.store.models import (
+    GENERATOR_FILE,
+    SEGMENTER_FILE,
+    SOURCE_SEGMENTER_FILE,
+    Description,
+    read_description,
+)
 from dpl_core.training.devices import local_device
-
-FORMAT = 1
-DESCRIPTION_FILE = "model.json"
-SOURCE_SEGMENTER_FILE = "source_segmenter.safetensors"
-GENERATOR_FILE = "target_to_source.safetensors"
-
-
-class SecondPath(BaseModel):
-    model_config = ConfigDict(frozen=True)
-
-    generator_width: int
-    target_weight: float
-
-
-class Description(BaseModel):
-    """`model.json`."""
-
-    model_config = ConfigDict(frozen=True)
-
-    format: int = FORMAT
-    name: str
-    classes: tuple[str, ...]
-    backbone: str = Field(pattern=r"^\w[\w.-]*$")
-    head_width: int
-    size: tuple[int, int] | None
-    white_level: int | None
-    dual: SecondPath | None
-
-    @property
-    def architecture(self) -> Architecture:
-        return Architecture(self.backbone, self.head_width, len(self.classes))
 
 
 @dataclass(frozen=True)
@@ -94,7 +67,7 @@ class Model:
         white_level, second_path = self.description.white_level, self.description.dual
         width, height = size_of(pixels)
         if scale is None:
-            size = working_size((width, height), self.description.size)
+            size = working_size((width, height), self.description.size, self.description.stretch)
         elif 0 < scale <= 4:
             size = working_size((max(1, round(width * scale)), max(1, round(height * scale))), None)
         else:
@@ -124,9 +97,10 @@ class Model:
         return self._load(build_segmenter(self.description.architecture), SOURCE_SEGMENTER_FILE)
 
     @cached_property
-    def _generator(self) -> Generator:
-        assert self.description.dual
-        return self._load(Generator(self.description.dual.generator_width), GENERATOR_FILE)
+    def _generator(self) -> torch.nn.Module:
+        second_path = self.description.dual
+        assert second_path
+        return self._load(build_generator(second_path.generator, second_path.generator_width), GENERATOR_FILE)
 
     def _load(self, network: Network, name: str) -> Network:
         try:
@@ -140,18 +114,9 @@ class Model:
 
 def load_model(folder: str | os.PathLike[str], device: str = "auto") -> Model:
     """Opens a job's `model/` folder. `device` is `auto`, `cuda`, `mps` or `cpu`."""
-    file = Path(folder, DESCRIPTION_FILE)
-    try:
-        document = json.loads(file.read_bytes())
-        if document["format"] > FORMAT:
-            raise InputError(f"{folder} was written by a later version; upgrade dpl-service")
-        description = Description.model_validate(document)
-    except OSError:
-        raise InputError(
-            f"{folder} has no {DESCRIPTION_FILE}; give a finished job's model folder, such as run/model"
-        ) from None
-    except (ValueError, LookupError, TypeError):
-        raise InputError(f"{file} is damaged; copy the model again") from None
+    description = read_description(Path(folder))
+    if not description.head_trained:
+        raise InputError(f"{folder} has no trained head, so it serves only as a job's segmenter.weights")
     model = Model(Path(folder), description, local_device(device))
     _ = model.segmenter  # Damaged weights should show now, not at the first image.
     return model

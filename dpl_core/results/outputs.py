@@ -2,24 +2,23 @@
 
 import logging
 import shutil
-from importlib.resources import files
 from itertools import count
 from pathlib import Path
 
-from dpl_core.networks.weights import SEGMENTER_FILE
 from dpl_core.plan.compile import Plan
-from dpl_core.results.model import (
-    DESCRIPTION_FILE,
-    GENERATOR_FILE,
-    SOURCE_SEGMENTER_FILE,
-    Description,
-    SecondPath,
-    load_model,
-)
+from dpl_core.results.model import load_model
 from dpl_core.results.report import write_report
 from dpl_core.results.scores import Result, build_result, write_scores_csv
 from dpl_core.store.files import read_json, replacing, write_json
 from dpl_core.store.folders import JobFolder
+from dpl_core.store.models import (
+    GENERATOR_FILE,
+    SEGMENTER_FILE,
+    SOURCE_SEGMENTER_FILE,
+    Description,
+    SecondPath,
+    write_description,
+)
 from dpl_core.store.stages import Store
 from dpl_core.tasks.workshop import generator_file
 
@@ -55,22 +54,26 @@ def _set_aside(folder: JobFolder) -> None:
 def _write_model(path: Path, plan: Plan, store: Store, number: int) -> None:
     job, models = plan.job, plan.adaptation.rounds[number]
     weights, second_path = {SEGMENTER_FILE: store.folder(models.target_model.key) / SEGMENTER_FILE}, None
-    if translation := plan.adaptation.translation:
+    if translation := plan.adaptation.translated_target:
         translator = translation.translator
-        second_path = SecondPath(generator_width=translator.settings.width, target_weight=job.dual_weight)
+        network, width = translator.settings.network, translator.settings.width
+        second_path = SecondPath(generator=network, generator_width=width, target_weight=job.dual_weight)
         weights[SOURCE_SEGMENTER_FILE] = store.folder(models.source_model.key) / SEGMENTER_FILE
         weights[GENERATOR_FILE] = store.folder(translator.key) / generator_file("target_to_source")
+    architecture = models.target_model.architecture
     description = Description(
         name=job.name,
         classes=job.classes,
-        backbone=job.segmenter.backbone,
-        head_width=job.segmenter.head_width,
+        backbone=architecture.backbone,
+        head=architecture.head,
+        head_width=architecture.head_width,
+        early_stride=architecture.early_stride,
         size=job.size,
+        stretch=job.stretch,
         white_level=plan.data.target.white_level,
         dual=second_path,
     )
     with replacing(path) as draft:
-        write_json(draft / DESCRIPTION_FILE, description.model_dump())
-        (draft / "README.md").write_bytes((files("dpl_core.results") / "templates" / "model.md").read_bytes())
+        write_description(draft, description)
         for name, stored in weights.items():
             shutil.copyfile(stored, draft / name)

@@ -35,7 +35,6 @@ def write_report(path: Path, plan: Plan, store: Store, result: Result, model: Mo
     pseudo_labels = (
         plan.watches[result["selected_round"]] if plan.watches else plan.adaptation.rounds[-1].pseudo_labels
     )
-    translation = plan.adaptation.translation
     page = _TEMPLATES.get_template("report.html").render(
         result=result,
         job=plan.job,
@@ -47,9 +46,9 @@ def write_report(path: Path, plan: Plan, store: Store, result: Result, model: Mo
         extremes=_extremes(plan, store, headline) if headline else {},
         predictions=None if headline else _unscored_predictions(plan, model),
         shares=_class_shares(plan, store.summary(pseudo_labels)) if pseudo_labels else [],
-        pseudo_labels=_stage_picture(store, pseudo_labels) if pseudo_labels else None,
-        source_to_target=_stage_picture(store, translation.source) if translation else None,
-        target_to_source=_stage_picture(store, translation.target) if translation else None,
+        pseudo_labels=_stage_picture(store, pseudo_labels),
+        source_to_target=_stage_picture(store, plan.adaptation.translated_source),
+        target_to_source=_stage_picture(store, plan.adaptation.translated_target),
     )
     with replacing(path) as draft:
         draft.write_text(page, encoding="utf-8", errors="replace")  # A file's name may not be valid text.
@@ -117,8 +116,8 @@ def _class_shares(plan: Plan, summary: dict[str, Any]) -> list[dict[str, Any]]:
     ]
 
 
-def _stage_picture(store: Store, stage: Stage) -> str:
-    return _jpeg_uri((store.folder(stage.key) / PICTURE).read_bytes())
+def _stage_picture(store: Store, stage: Stage | None) -> str | None:
+    return _jpeg_uri((store.folder(stage.key) / PICTURE).read_bytes()) if stage else None
 
 
 def _sheet_uri(columns: list[list[np.ndarray]]) -> str:

@@ -11,6 +11,7 @@ from dpl_core.plan.compile import Evaluations, Plan
 from dpl_core.plan.stages import Evaluate
 from dpl_core.results.selection import confusion_of, score_of, select, signs_of
 from dpl_core.results.verdict import caveat, verdict
+from dpl_core.spreadsheets import spreadsheet_text
 from dpl_core.store.files import replacing
 from dpl_core.store.stages import Store
 from dpl_core.tasks.evaluate import OVERLAPS_FILE
@@ -72,8 +73,9 @@ def write_scores_csv(path: Path, result: Result) -> None:
         writer = csv.writer(stream)
         writer.writerow(["class", *scores])
         for name in scores["adapted"]["iou"]:
-            as_text = f"'{name}" if name.startswith(tuple("=+-@")) else name  # Else it is run as a formula.
-            writer.writerow([as_text, *(f"{each['iou'][name]:.2f}" for each in scores.values())])
+            writer.writerow(
+                [spreadsheet_text(name), *(f"{each['iou'][name]:.2f}" for each in scores.values())]
+            )
 
 
 def _round(plan: Plan, store: Store, number: int) -> dict[str, Any]:
@@ -81,7 +83,7 @@ def _round(plan: Plan, store: Store, number: int) -> dict[str, Any]:
     entry: dict[str, Any] = {"round": number, "steps": models.target_model.total_steps}
     for name in ("source_path", "source_path_raw", "target_path", "validation"):
         if name in evaluations:
-            entry[name] = {"miou": score_of(plan, store, evaluations[name])["miou"]}
+            entry[name] = score_of(plan, store, evaluations[name])
     if models.pseudo_labels:
         summary = store.summary(models.pseudo_labels)
         entry["pseudo_labels"] = {
@@ -94,7 +96,9 @@ def _round(plan: Plan, store: Store, number: int) -> dict[str, Any]:
             entry["held_out_source"] = {"miou": signs.held_out_miou}
     if "audit" in evaluations:
         labelled = confusion_of(store, evaluations["audit"])[:, :-1]
-        entry.setdefault("pseudo_labels", {})["accuracy"] = (
-            float(100 * labelled.trace() / labelled.sum()) if labelled.any() else None
+        by_class = zip(plan.job.classes, labelled.diagonal(), labelled.sum(1), strict=True)
+        entry.setdefault("pseudo_labels", {}).update(
+            accuracy=float(100 * labelled.trace() / labelled.sum()) if labelled.any() else None,
+            class_accuracy={name: float(100 * right / pixels) for name, right, pixels in by_class if pixels},
         )
     return entry

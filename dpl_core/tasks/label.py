@@ -12,10 +12,12 @@ from dpl_core.data.pictures import examples, overlay, viewable, write_sheet
 from dpl_core.limits import IGNORE
 from dpl_core.method.labels import (
     BINS,
+    agreed_labels,
     class_thresholds,
     corrected_labels,
     count_confidences,
     fuse,
+    most_confident,
     pseudo_labels,
 )
 from dpl_core.networks.inference import Opinion, probability_blocks
@@ -49,14 +51,18 @@ def label_images(stage: Label, workshop: Workshop) -> Summary:
     steps = count(1)
 
     with autocast(team.device, precision):
-        histogram = torch.zeros(classes, BINS, dtype=torch.long, device=team.device)
+        votes = len(stage.voters) if stage.fusion == "joint" else 1
+        histograms = torch.zeros(votes, classes, BINS, dtype=torch.long, device=team.device)
         for index in sample:
             for _, paths in probability_blocks(opinions(index), images.size_at(index)):
-                count_confidences(histogram, _fused(stage, paths))
+                for histogram, vote in zip(histograms, _votes(stage, paths), strict=True):
+                    count_confidences(histogram, vote)
             workshop.progress.step(next(steps), len(sample) + len(shard))
-        thresholds = torch.full([classes], threshold.cap)
-        if threshold.quantile is not None:
-            thresholds = class_thresholds(team.sum(histogram), threshold.cap, threshold.quantile)
+        thresholds = torch.full([votes, classes], threshold.cap)
+        if (quantile := threshold.quantile) is not None:
+            thresholds = torch.stack(
+                [class_thresholds(each, threshold.cap, quantile) for each in team.sum(histograms)]
+            )
 
         totals = torch.zeros(len(TALLIES) + 2 * classes, dtype=torch.long)
         for index in shard:
@@ -69,15 +75,22 @@ def label_images(stage: Label, workshop: Workshop) -> Summary:
     return {"thresholds": thresholds.tolist(), **_summary(stage, totals, classes)}
 
 
-def _fused(stage: Label, paths: list[Tensor]) -> Tensor:
-    return fuse(paths, [voter.weight for voter in stage.voters])
+def _votes(stage: Label, paths: list[Tensor]) -> list[Tensor]:
+    """The probabilities that are thresholded: fused, or each path's own."""
+    if stage.fusion == "joint":
+        return paths
+    return [
+        most_confident(paths)
+        if stage.fusion == "max"
+        else fuse(paths, [voter.weight for voter in stage.voters])
+    ]
 
 
 def _label_image(
     stage: Label, workshop: Workshop, opinions: Callable[[int], list[Opinion]], index: int, thresholds: Tensor
 ) -> Tensor:
     """Writes one image's labels. Returns its TALLIES, then the pixels that each class won, and kept."""
-    size, classes = originals(stage.voters[0].images).size_at(index), len(thresholds)
+    size, classes = originals(stage.voters[0].images).size_at(index), thresholds.shape[1]
     correction = stage.correction
     labels = (
         read_labels(workshop.store, correction.labels, index).copy()
@@ -86,14 +99,16 @@ def _label_image(
     )
     totals = torch.zeros(len(TALLIES) + 2 * classes, dtype=torch.long, device=thresholds.device)
     for box, paths in probability_blocks(opinions(index), size):
-        fused = _fused(stage, paths)
+        votes = _votes(stage, paths)
         winners = [path.max(-1).indices for path in paths]
-        winner = fused.max(-1).indices if len(paths) > 1 else winners[0]
+        winner = votes[0].max(-1).indices if len(paths) > 1 else winners[0]
         if correction:
-            given = torch.tensor(labels[box], device=fused.device)
-            chosen = corrected_labels(fused, given, thresholds, correction.margin, correction.fill_ignored)
+            given = torch.tensor(labels[box], device=winner.device)
+            chosen = corrected_labels(
+                votes[0], given, thresholds[0], correction.margin, correction.fill_ignored
+            )
         else:
-            given = chosen = pseudo_labels(fused, thresholds)
+            given = chosen = agreed_labels(list(map(pseudo_labels, votes, thresholds)))
         labels[box] = chosen.byte().cpu().numpy()
         tallies = totals.new_tensor(
             [winner.numel(), (winners[0] == winners[-1]).sum(), (chosen != given).sum()]

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from dpl_core.plan.effort import efforts
+from dpl_core.plan.effort import efforts, share_of_effort
 from dpl_core.plan.stages import Stage
 from dpl_core.store.events import Event
 
@@ -57,7 +57,8 @@ class StageProgress:
         self._emit("stage_started", stage_kind=self.stage.kind)
 
     def step(self, done: int, total: int, curve: Sequence[tuple[int, dict[str, float]]] = ()) -> None:
-        self._advance(done / total, counts_as_work=self.share_done > 0 or done == 1)  # Else it was resumed.
+        share = share_of_effort(self.stage, self.run.efforts[self.stage.key], done / total)
+        self._advance(share, counts_as_work=self.share_done > 0 or done == 1)  # Else it was resumed.
         self._log_losses(curve)
         if done == total or time.monotonic() - self.emitted_at >= SECONDS_BETWEEN_EVENTS:
             self.emitted_at = time.monotonic()

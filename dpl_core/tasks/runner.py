@@ -1,7 +1,7 @@
 """Runs a plan's stages in order, skipping those that the store has."""
 
 import logging
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from contextlib import nullcontext
 from typing import Any
 
@@ -37,15 +37,20 @@ def run_stages(
     emit: Emit,
     checkpoint_seconds: float,
     earlier_events: Iterable[Event] = (),
+    only: Container[str] | None = None,
 ) -> None:
-    """Every worker of the team calls this with the same stages. Only the leader should `emit` anywhere."""
+    """Every worker of the team calls this with the same stages. Only the leader should `emit` anywhere.
+
+    With `only`, the stages under other keys count in the progress but are left alone.
+    """
+    wanted = [stage for stage in stages if only is None or stage.key in only]
     cached = {stage.key for stage in stages if store.has(stage)}
-    if len(cached) < len(stages):
+    if any(stage.key not in cached for stage in wanted):
         precision = str(training_precision(team.device)).removeprefix("torch.")
         logger.info("Training on %s in %s, with %d worker(s)", team.device.type, precision, team.size)
         emit("device", device=team.device.type, precision=precision, workers=team.size)
     run = RunProgress(emit, stages, cached, earlier_events)
-    for stage in stages:
+    for stage in wanted:
         progress = StageProgress(run, stage)
         # The leader decides, since another job may publish this very stage between two workers' looks.
         done = team.from_leader(store.has(stage))

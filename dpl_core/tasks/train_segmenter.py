@@ -10,49 +10,66 @@ from torch.optim import Adam
 from dpl_core.data.rarity import RareClasses, class_weights
 from dpl_core.data.sampling import Crops, Tokens
 from dpl_core.data.sets import SourceLabels
+from dpl_core.networks.building import build_segmenter
 from dpl_core.networks.discriminators import output_discriminator
 from dpl_core.networks.features import FeatureCache
 from dpl_core.networks.segmenter import Segmenter, set_training_mode, with_synchronised_norms
-from dpl_core.networks.weights import SEGMENTER_FILE, new_segmenter, on_device, save_weights
-from dpl_core.plan.stages import Label, TrainSegmenter, View, originals
+from dpl_core.networks.weights import load_weights, new_segmenter, on_device, save_weights
+from dpl_core.plan.stages import Label, PartnerWeights, TrainSegmenter, View, originals
+from dpl_core.store.models import SEGMENTER_FILE
 from dpl_core.store.stages import Store, Summary
 from dpl_core.tasks.workshop import Workshop, feature_cache, read_labels, read_unit_view, stored_segmenter
 from dpl_core.training.batches import Batch, Batches
 from dpl_core.training.devices import training_precision
 from dpl_core.training.loop import Course, train
-from dpl_core.training.optimizers import polynomial_decay, segmenter_optimizer
+from dpl_core.training.optimizers import segmenter_optimizer, segmenter_schedule
+from dpl_core.training.partners import PairedObjective, paired_batches
 from dpl_core.training.segmenter_objective import SegmenterObjective, calibrate
 from dpl_core.training.team import Team
 
+PARTNER_FILE = "partner.safetensors"
+
 
 def train_segmenter(stage: TrainSegmenter, workshop: Workshop) -> Summary:
-    store, team, training = workshop.store, workshop.team, stage.training
+    store, team, paths = workshop.store, workshop.team, stage.paths()
     torch.manual_seed(stage.seed)
-    segmenter = _starting_segmenter(stage, store, team)
-    optimizers = [segmenter_optimizer(segmenter, training)]
-    discriminator, adversarial_weight = None, stage.target.adversarial.weight if stage.target else 0
-    if stage.target and adversarial_weight:
-        settings = stage.target.adversarial
-        discriminator = on_device(
-            output_discriminator(stage.architecture.classes, settings.width), team.device
-        )
-        optimizers.append(Adam(discriminator.parameters(), settings.learning_rate, betas=(0.9, 0.99)))
-    weights = class_weights(_class_pixels(stage), training.class_balance).astype(np.float32)
-    consistency = stage.target.consistency if stage.target else None
-    objective = SegmenterObjective(
-        segmenter, discriminator, adversarial_weight, consistency, torch.tensor(weights, device=team.device)
-    )
+    segmenters = _segmenters(stage, store, team)
+    objectives = [
+        _objective(path, segmenter, team) for path, segmenter in zip(paths, segmenters, strict=True)
+    ]
+    optimizers = [segmenter_optimizer(segmenters, stage.training)]
+    for path, each in zip(paths, objectives, strict=True):
+        if path.target and each.discriminator is not None:
+            rate = path.target.adversarial.learning_rate
+            optimizers.append(Adam(each.discriminator.parameters(), rate, betas=(0.9, 0.99)))
 
-    features = feature_cache(store, stage, segmenter, training_precision(team.device))
-    batches = segmenter_batches(stage, store, team, features)
-    schedule = polynomial_decay(stage.steps * training.horizon, training.decay_power, training.warmup_steps)
+    features = feature_cache(store, stage, segmenters[0], training_precision(team.device))
+    streams = [segmenter_batches(path, store, team, features) for path in paths]
+    objective = PairedObjective(*objectives) if stage.partner else objectives[0]
+    batches = partial(paired_batches, streams[0], streams[-1]) if stage.partner else streams[0].over
+    schedule = segmenter_schedule(stage.training, stage.steps)
     course = Course(objective, optimizers, schedule, batches, stage.steps, stage.seed)
     curve = train(course, team, store.checkpoint(stage), workshop.checkpoint_seconds, workshop.progress.step)
     if stage.calibration:
-        calibrate(segmenter, _reporting(batches, stage.calibration, workshop))
+        calibrate(segmenters[0], _reporting(streams[0], stage.calibration, workshop))
     if team.leads:
-        save_weights(segmenter, workshop.draft / SEGMENTER_FILE)
+        save_weights(segmenters[0], workshop.draft / SEGMENTER_FILE)
+        if segmenters[-1] is not segmenters[0]:
+            save_weights(segmenters[-1], workshop.draft / PARTNER_FILE)
     return {"curve": curve}
+
+
+def _objective(stage: TrainSegmenter, segmenter: Segmenter, team: Team) -> SegmenterObjective:
+    weights = class_weights(_class_pixels(stage), stage.training.class_balance).astype(np.float32)
+    balance = torch.tensor(weights, device=team.device)
+    if not stage.target:
+        return SegmenterObjective(segmenter, class_weights=balance)
+    adversarial, discriminator = stage.target.adversarial, None
+    if adversarial.weight:
+        discriminator = on_device(
+            output_discriminator(stage.architecture.classes, adversarial.width), team.device
+        )
+    return SegmenterObjective(segmenter, discriminator, adversarial.weight, stage.target.consistency, balance)
 
 
 def _reporting(batches: Batches, steps: int, workshop: Workshop) -> Iterator[Batch]:
@@ -95,9 +112,24 @@ def _class_pixels(stage: TrainSegmenter) -> np.ndarray:
     return labels.class_pixels()
 
 
+def _segmenters(stage: TrainSegmenter, store: Store, team: Team) -> list[Segmenter]:
+    """One for each path. What they share starts from the stage's own path."""
+    own = _starting_segmenter(stage, store, team)
+    if not stage.partner:
+        return [own]
+    if stage.partner.shares == "all":
+        return [own, own]
+    partner = _starting_segmenter(stage.paths()[1], store, team)
+    partner.backbone = own.backbone
+    return [own, partner]
+
+
 def _starting_segmenter(stage: TrainSegmenter, store: Store, team: Team) -> Segmenter:
     if isinstance(stage.start, TrainSegmenter):
         segmenter = stored_segmenter(store, stage.start)
+    elif isinstance(stage.start, PartnerWeights):
+        file = store.folder(stage.start.stage.key) / PARTNER_FILE
+        segmenter = load_weights(build_segmenter(stage.architecture), file)
     else:
         segmenter = new_segmenter(stage.architecture, stage.start)
     if team.size > 1 and team.device.type == "cuda":  # torch has no SyncBatchNorm for CPUs.

@@ -13,8 +13,10 @@ from dpl_core.data.pictures import examples
 from dpl_core.data.sampling import Crops
 from dpl_core.data.sets import Images
 from dpl_core.method.losses import FAKE, REAL, least_squares_loss, perceptual_loss, reconstruction_loss
-from dpl_core.networks.discriminators import held_fixed, patch_discriminator
-from dpl_core.networks.translator import Generator
+from dpl_core.networks.building import build_generator, build_image_discriminator
+from dpl_core.networks.discriminators import held_fixed
+from dpl_core.networks.segmenter import Segmenter
+from dpl_core.networks.translator import LightingGenerator
 from dpl_core.networks.weights import frozen, on_device, save_weights
 from dpl_core.plan.settings import Augmentation
 from dpl_core.plan.stages import Direction, TrainTranslator
@@ -41,12 +43,14 @@ class TranslatorObjective(nn.Module):
     def __init__(self, stage: TrainTranslator, store: Store, team: Team) -> None:
         super().__init__()
         self.stage = stage
-        width = stage.settings.width
+        network, width = stage.settings.network, stage.settings.width
         self.generators = nn.ModuleDict(_starting_generators(stage, store))
-        self.discriminators = nn.ModuleDict({domain: patch_discriminator(width) for domain in DOMAINS})
+        self.discriminators = nn.ModuleDict(
+            {domain: build_image_discriminator(network, width) for domain in DOMAINS}
+        )
         self.pools = nn.ModuleDict({domain: ImagePool(stage.settings.pool, team) for domain in DOMAINS})
         # A plain dict keeps the frozen segmenters out of the checkpoints.
-        self.segmenters: dict[str, nn.Module] = {}
+        self.segmenters: dict[str, Segmenter] = {}
         if perception := stage.perception:
             models = {"source": perception.source_model, "target": perception.target_model}
             self.segmenters = {
@@ -80,9 +84,9 @@ class TranslatorObjective(nn.Module):
             )
         if perception := self.stage.perception:
             # Each image is read by the segmenter of the domain that it looks like.
-            reference = self.segmenters[home](originals)
-            across = perceptual_loss(self.segmenters[away](translated), reference)
-            back = perceptual_loss(self.segmenters[home](reconstructed), reference)
+            reference = self.segmenters[home].native_logits(originals)
+            across = perceptual_loss(self.segmenters[away].native_logits(translated), reference)
+            back = perceptual_loss(self.segmenters[home].native_logits(reconstructed), reference)
             losses["perceptual"] = perception.weight * across
             losses["perceptual_cycle"] = perception.reconstruction_weight * back
         return losses
@@ -95,7 +99,7 @@ def train_translator(stage: TrainTranslator, workshop: Workshop) -> Summary:
     optimizer = Adam(objective.parameters(), settings.learning_rate, betas=(0.5, 0.999))
 
     # Colours are what the translator has to learn, so they are left alone.
-    augmentation = Augmentation(flip=stage.flip, zoom=1, colour=0)
+    augmentation = Augmentation(flip=settings.flip, zoom=1, colour=0)
     streams = {
         domain: Crops(
             len(images),
@@ -109,7 +113,7 @@ def train_translator(stage: TrainTranslator, workshop: Workshop) -> Summary:
     }
     batches = Batches(streams, settings.batch, team)
     course = Course(
-        objective, [optimizer], constant_then_linear(stage.steps), batches, stage.steps, stage.seed
+        objective, [optimizer], constant_then_linear(stage.steps), batches.over, stage.steps, stage.seed
     )
     curve = train(course, team, store.checkpoint(stage), workshop.checkpoint_seconds, workshop.progress.step)
     if team.leads:
@@ -118,16 +122,15 @@ def train_translator(stage: TrainTranslator, workshop: Workshop) -> Summary:
     return {"curve": curve}
 
 
-def _starting_generators(stage: TrainTranslator, store: Store) -> dict[str, Generator]:
+def _starting_generators(stage: TrainTranslator, store: Store) -> dict[str, nn.Module]:
     if stage.start:
         return {direction: stored_generator(store, stage.start, direction) for direction in DIRECTIONS}
-    generators: dict[str, Generator] = {
-        direction: Generator(stage.settings.width) for direction in DIRECTIONS
-    }
-    source, target = _colour_statistics(stage.source), _colour_statistics(stage.target)
-    generators["source_to_target"].match_colours(source, target)
-    generators["target_to_source"].match_colours(target, source)
-    return generators
+    outward, homeward = (build_generator(stage.settings.network, stage.settings.width) for _ in DIRECTIONS)
+    if isinstance(outward, LightingGenerator) and isinstance(homeward, LightingGenerator):
+        source, target = _colour_statistics(stage.source), _colour_statistics(stage.target)
+        outward.match_colours(source, target)
+        homeward.match_colours(target, source)
+    return {"source_to_target": outward, "target_to_source": homeward}
 
 
 def _colour_statistics(images: Images) -> Tensor:

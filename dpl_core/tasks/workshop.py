@@ -8,15 +8,15 @@ from pathlib import Path
 import numpy as np
 import torch
 from PIL import Image
-from torch import Tensor
+from torch import Tensor, nn
 
 from dpl_core.data.images import read_image, resize_labels, to_unit_range
 from dpl_core.data.sets import SourceLabels
+from dpl_core.networks.building import build_generator, build_segmenter
 from dpl_core.networks.features import FeatureCache
 from dpl_core.networks.inference import Opinion, segment
-from dpl_core.networks.segmenter import Segmenter, TransformerSegmenter, build_segmenter
-from dpl_core.networks.translator import Generator
-from dpl_core.networks.weights import SEGMENTER_FILE, frozen, load_weights
+from dpl_core.networks.segmenter import Segmenter, TransformerSegmenter
+from dpl_core.networks.weights import frozen, load_weights
 from dpl_core.plan.stages import (
     Direction,
     Label,
@@ -27,6 +27,7 @@ from dpl_core.plan.stages import (
     Voter,
     originals,
 )
+from dpl_core.store.models import SEGMENTER_FILE
 from dpl_core.store.stages import Store
 from dpl_core.tasks.progress import StageProgress
 from dpl_core.training.team import Team
@@ -80,8 +81,9 @@ def generator_file(direction: Direction) -> str:
     return f"{direction}.safetensors"
 
 
-def stored_generator(store: Store, stage: TrainTranslator, direction: Direction) -> Generator:
-    return load_weights(Generator(stage.settings.width), store.folder(stage.key) / generator_file(direction))
+def stored_generator(store: Store, stage: TrainTranslator, direction: Direction) -> nn.Module:
+    generator = build_generator(stage.settings.network, stage.settings.width)
+    return load_weights(generator, store.folder(stage.key) / generator_file(direction))
 
 
 def feature_cache(

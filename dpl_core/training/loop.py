@@ -3,7 +3,7 @@
 import logging
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,7 +13,7 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.optim import Optimizer
 
 from dpl_core.errors import WorkError
-from dpl_core.training.batches import Batches
+from dpl_core.training.batches import Batch
 from dpl_core.training.checkpoints import Curve, Stateful, restore_checkpoint, save_checkpoint
 from dpl_core.training.devices import autocast, training_precision
 from dpl_core.training.optimizers import Schedule
@@ -35,7 +35,7 @@ class Course:
     objective: nn.Module
     optimizers: Sequence[Optimizer]
     schedule: Schedule
-    batches: Batches
+    batches: Callable[[range], Iterator[Batch]]
     steps: int
     seed: int
 
@@ -61,7 +61,7 @@ def train(
     interval = min(100, max(1, course.steps // 50))
     recent: list[Tensor] = []
     saved_at = time.monotonic()
-    for step, batch in zip(steps, course.batches.over(steps), strict=True):
+    for step, batch in zip(steps, course.batches(steps), strict=True):
         torch.manual_seed(course.seed + (step * team.size + team.rank + 1) * 2654435761 % 2**32)
         for optimizer, initial_rates in zip(course.optimizers, rates, strict=True):
             optimizer.zero_grad()

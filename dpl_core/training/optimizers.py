@@ -1,9 +1,10 @@
 """Optimisers, and learning rates as functions of the step."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from torch.optim import SGD, AdamW, Optimizer
+from torch import nn
+from torch.optim import SGD, Adam, AdamW, Optimizer
 
 from dpl_core.networks.segmenter import Segmenter
 from dpl_core.plan.settings import Training
@@ -11,23 +12,39 @@ from dpl_core.plan.settings import Training
 Schedule = Callable[[int], float]  # Step to a factor on every learning rate.
 
 
-def segmenter_optimizer(segmenter: Segmenter, training: Training) -> Optimizer:
-    rate = training.learning_rate
+def segmenter_optimizer(segmenters: Sequence[Segmenter], training: Training) -> Optimizer:
+    """A weight that two segmenters share is listed once."""
+    backbones = nn.ModuleList(segmenter.backbone for segmenter in segmenters)
+    heads = nn.ModuleList(segmenter.head for segmenter in segmenters)
+    # Under AdamW, norms and biases do not decay. The published optimisers decay everything.
+    for_vectors = {"weight_decay": 0} if training.optimizer == "adamw" else {}
     groups: list[dict[str, Any]] = []
-    for part, part_rate in ((segmenter.backbone, rate), (segmenter.head, rate * training.head_multiplier)):
-        trained = [parameter for parameter in part.parameters() if parameter.requires_grad]
-        groups.append({"params": [each for each in trained if each.ndim > 1], "lr": part_rate})
-        # Norms and biases do not decay.
-        groups.append(
-            {"params": [each for each in trained if each.ndim <= 1], "lr": part_rate, "weight_decay": 0}
+    for part, multiplier in ((backbones, 1), (heads, training.head_multiplier)):
+        trained, rate = (
+            [each for each in part.parameters() if each.requires_grad],
+            training.learning_rate * multiplier,
         )
+        matrices, vectors = (
+            [each for each in trained if each.ndim > 1],
+            [each for each in trained if each.ndim <= 1],
+        )
+        groups.append({"params": matrices, "lr": rate})
+        groups.append({"params": vectors, "lr": rate * training.bias_multiplier, **for_vectors})
     if training.optimizer == "sgd":
         return SGD(groups, momentum=0.9, weight_decay=training.weight_decay)
+    if training.optimizer == "adam":
+        return Adam(groups, betas=(0.9, 0.99), weight_decay=training.weight_decay, fused=True)
     return AdamW(groups, weight_decay=training.weight_decay, fused=True)
 
 
-def polynomial_decay(horizon: float, power: float, warmup_steps: int) -> Schedule:
-    return lambda step: min(1, (step + 1) / (warmup_steps + 1)) * (1 - step / horizon) ** power
+def segmenter_schedule(training: Training, steps: int) -> Schedule:
+    def factor(step: int) -> float:
+        warm_up = min(1, (step + 1) / (training.warmup_steps + 1))
+        if training.drop_every:
+            return warm_up * 0.1 ** (step // training.drop_every)
+        return warm_up * (1 - step / max(steps, training.horizon or 0)) ** training.decay_power
+
+    return factor
 
 
 def constant_then_linear(steps: int) -> Schedule:

@@ -8,7 +8,8 @@ from fastapi import APIRouter, Depends, FastAPI, HTTPException
 from sqlalchemy import select
 
 from dpl_core.plan.spec import Job
-from service.api import jobs, outputs
+from dpl_core.sweeps.spec import Sweep
+from service.api import jobs, outputs, submission
 from service.api.context import Context, Service, require_token
 from service.api.errors import PROBLEM_RESPONSE, answer_with_problems
 
@@ -34,10 +35,11 @@ def ready(service: Service) -> dict[str, str]:
 
 class _Api(FastAPI):
     def openapi(self) -> dict[str, Any]:
-        """Adds the job's schema, which no route declares since the body may be YAML."""
+        """Adds the documents' schemas, which no route declares since a body may be YAML."""
         document = super().openapi()
-        job = Job.model_json_schema(ref_template="#/components/schemas/{model}")
-        document["components"]["schemas"] |= {**job.pop("$defs"), "Job": job}
+        for shape in (Job, Sweep):
+            schema = shape.model_json_schema(ref_template="#/components/schemas/{model}")
+            document["components"]["schemas"] |= {**schema.pop("$defs"), shape.__name__: schema}
         return document
 
 
@@ -46,6 +48,12 @@ def create_app(context: Context) -> FastAPI:
     app.state.context = context
     answer_with_problems(app)
     app.include_router(health, responses={503: PROBLEM_RESPONSE})
-    for router in (jobs.router, outputs.router):
-        app.include_router(router, dependencies=[Depends(require_token)], responses={"4XX": PROBLEM_RESPONSE})
+    guarded: dict[str, Any] = {
+        "dependencies": [Depends(require_token)],
+        "responses": {"4XX": PROBLEM_RESPONSE},
+    }
+    app.include_router(submission.router, **guarded)
+    for kind, own_routers in {"jobs": [], "sweeps": [outputs.sweep_router]}.items():
+        for router in (jobs.router, outputs.router, *own_routers):
+            app.include_router(router, prefix=f"/v1/{kind}", tags=[kind], **guarded)
     return app

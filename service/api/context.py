@@ -12,6 +12,7 @@ from service.jobs.cluster import Cluster
 from service.jobs.database import Database
 from service.jobs.tables import JobRow
 from service.settings import Settings
+from workers.attempt import Kind
 
 
 @dataclass(frozen=True)
@@ -39,11 +40,20 @@ def require_token(
         raise HTTPException(401, detail, headers={"WWW-Authenticate": "Bearer"})
 
 
-def find_job(service: Service, job_id: Annotated[str, Path(alias="id")]) -> JobRow:
+def _kind(request: Request) -> Kind:
+    """Jobs and sweeps share their routes, under two prefixes."""
+    return "sweep" if request.url.path.startswith("/v1/sweeps") else "job"
+
+
+RouteKind = Annotated[Kind, Depends(_kind)]
+
+
+def find_job(service: Service, kind: RouteKind, job_id: Annotated[str, Path(alias="id")]) -> JobRow:
+    query = select(JobRow).where(JobRow.id == job_id, JobRow.kind == kind)
     with service.database() as session:
-        job = session.scalar(select(JobRow).where(JobRow.id == job_id)) if job_id.isalnum() else None
+        job = session.scalar(query) if job_id.isalnum() else None
     if job is None:
-        raise HTTPException(404, f"there is no job '{job_id}'; `dpl jobs` or GET /v1/jobs lists them")
+        raise HTTPException(404, f"there is no {kind} '{job_id}'; `dpl jobs` or GET /v1/{kind}s lists them")
     return job
 
 

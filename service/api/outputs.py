@@ -1,21 +1,28 @@
-"""A job's events, log and artifacts."""
+"""The events, log and artifacts of a job or sweep, and a sweep's table."""
 
 import asyncio
 import json
 from collections.abc import AsyncIterator
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from fastapi import APIRouter, Header, HTTPException, Query
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import FileResponse, PlainTextResponse, Response, StreamingResponse
 
-from service.api.context import Context, FoundJob, Service, find_job
+from dpl_core.store.folders import JobFolder
+from dpl_core.sweeps.folder import TRIAL_FILE, SweepFolder
+from dpl_core.sweeps.formats import FORMATS
+from dpl_core.sweeps.spec import Sweep
+from dpl_core.sweeps.table import build_table
+from service.api.context import Context, FoundJob, RouteKind, Service, find_job
 from service.api.schemas import EventPage
 from service.jobs.history import CURSOR_PATTERN, START, events_after
 from service.jobs.tables import ENDED
+from workers.attempt import Kind
 
-router = APIRouter(prefix="/v1/jobs/{id}", tags=["outputs"])
+router = APIRouter(prefix="/{id}")
+sweep_router = APIRouter(prefix="/{id}")
 
 MAX_EVENTS = 1000
 MAX_LOG_BYTES = 2**20
@@ -26,6 +33,7 @@ EVENT_STREAM = "text/event-stream"
 @router.get("/events", response_model=EventPage, responses={200: {"content": {EVENT_STREAM: {}}}})
 def get_events(
     service: Service,
+    kind: RouteKind,
     job: FoundJob,
     cursor: Annotated[str, Query(pattern=CURSOR_PATTERN)] = START,
     limit: Annotated[int, Query(ge=1, le=MAX_EVENTS)] = MAX_EVENTS,
@@ -36,15 +44,17 @@ def get_events(
     cursor = last_event_id or cursor
     if EVENT_STREAM in accept:
         headers = {"Cache-Control": "no-cache"}
-        return StreamingResponse(_stream(service, job.id, cursor), media_type=EVENT_STREAM, headers=headers)
+        return StreamingResponse(
+            _stream(service, kind, job.id, cursor), media_type=EVENT_STREAM, headers=headers
+        )
     events = events_after(service.database, job.id, service.settings.job_folder(job.id).events, cursor, limit)
     return EventPage(items=events, next_cursor=events[-1]["id"] if events else cursor)
 
 
-async def _stream(service: Context, job_id: str, cursor: str) -> AsyncIterator[str]:
+async def _stream(service: Context, kind: Kind, job_id: str, cursor: str) -> AsyncIterator[str]:
     log = service.settings.job_folder(job_id).events
     while True:
-        ended = (await run_in_threadpool(find_job, service, job_id)).state in ENDED
+        ended = (await run_in_threadpool(find_job, service, kind, job_id)).state in ENDED
         events = await run_in_threadpool(events_after, service.database, job_id, log, cursor, MAX_EVENTS)
         for event in events:
             cursor = event["id"]
@@ -78,15 +88,31 @@ def get_artifact(service: Service, job: FoundJob, path: str) -> Response:
     artifacts = _artifacts(service, job.id)
     if path not in artifacts:
         raise HTTPException(
-            404, f"the job has no artifact '{path}'; it has {', '.join(artifacts) or 'none yet'}"
+            404,
+            f"there is no artifact '{path}'; there are {', '.join(list(artifacts)[:20]) or 'none yet'}",
         )
     return FileResponse(artifacts[path], headers={"Content-Security-Policy": "sandbox"})
 
 
+@sweep_router.get("/table", responses={200: {"content": {each.media_type: {} for each in FORMATS.values()}}})
+def get_table(
+    service: Service, job: FoundJob, format: Literal["json", "csv", "markdown", "latex"] = "json"
+) -> Response:
+    """With the trials that have ended so far."""
+    table = build_table(Sweep(**job.document), SweepFolder(service.settings.job_folder(job.id).path))
+    return Response(FORMATS[format].write(table), media_type=FORMATS[format].media_type)
+
+
+def _outputs(folder: JobFolder) -> list[Path]:
+    return [folder.result, folder.report, folder.scores, *sorted(folder.model.glob("*"))]
+
+
 def _artifacts(service: Context, job_id: str) -> dict[str, Path]:
     """A request only picks from this list, so no spelling of a path can reach another file."""
-    folder = service.settings.job_folder(job_id)
-    paths = [folder.result, folder.report, folder.scores, *sorted(folder.model.glob("*"))]
+    folder = SweepFolder(service.settings.job_folder(job_id).path)
+    paths = [*_outputs(folder), *(folder.table(each.suffix) for each in FORMATS.values())]
+    for trial in (folder.trial(record.id) for record in folder.records()):
+        paths += [trial.path / TRIAL_FILE, trial.log, *_outputs(trial)]
     return {
         path.relative_to(folder.path).as_posix(): path
         for path in paths

@@ -7,9 +7,10 @@ from pydantic import BaseModel, Field
 
 from dpl_core.plan.documents import merge
 from dpl_core.store.files import read_json
+from dpl_core.sweeps.folder import SweepFolder
 from service.api.context import Context
 from service.jobs.tables import JobRow, State
-from workers.attempt import Placement
+from workers.attempt import Kind, Placement
 
 
 class Progress(BaseModel):
@@ -36,6 +37,7 @@ class Tracking(BaseModel):
 
 class JobView(BaseModel):
     id: str
+    kind: Kind
     name: str
     state: State
     created_at: datetime
@@ -46,11 +48,13 @@ class JobView(BaseModel):
     progress: Progress | None
     waiting_for: str | None
     error: Failure | None
-    result: dict[str, Any] | None
+    result: dict[str, Any] | None = Field(description="A job's result.json, or a sweep's table")
     folder: str = Field(description="Where the server keeps the job's artifacts")
     mlflow: Tracking
     job: dict[str, Any] = Field(description="The document with its preset filled in, as far as that is known")
     choices: list[dict[str, Any]] = Field(description="What `auto` chose, and why, once the job has started")
+    sweep: dict[str, Any] | None = Field(description="A sweep's document, apart from its job")
+    workload: dict[str, Any] | None = Field(description="The trainings that a sweep needs and shares")
 
 
 class JobPage(BaseModel):
@@ -64,7 +68,8 @@ class EventPage(BaseModel):
 
 
 def job_view(service: Context, job: JobRow) -> JobView:
-    folder = service.settings.job_folder(job.id)
+    folder, is_sweep = SweepFolder(service.settings.job_folder(job.id).path), job.kind == "sweep"
+    result = folder.table("json") if is_sweep else folder.result
     page = f"{service.mlflow_url}/#/experiments/{job.mlflow_experiment_id}/runs/{job.mlflow_run_id}"
     progress = folder.events.latest("progress", job.log_offset) if job.state != State.QUEUED else None
     if progress and job.state != State.RUNNING:
@@ -76,6 +81,7 @@ def job_view(service: Context, job: JobRow) -> JobView:
     )
     return JobView(
         id=job.id,
+        kind=job.kind,
         name=job.document["name"],
         state=job.state,
         created_at=job.created_at,
@@ -86,7 +92,7 @@ def job_view(service: Context, job: JobRow) -> JobView:
         progress=progress,
         waiting_for=job.waiting_for,
         error=job.error,
-        result=read_json(folder.result) if job.state == State.SUCCEEDED and folder.result.exists() else None,
+        result=read_json(result) if job.state == State.SUCCEEDED and result.exists() else None,
         folder=str(folder.path),
         mlflow=Tracking(
             tracking_uri=service.mlflow_url,
@@ -94,6 +100,8 @@ def job_view(service: Context, job: JobRow) -> JobView:
             url=page if job.mlflow_run_id else None,
             up_to_date=job.mirrored_version == job.version,
         ),
-        job=merge(job.document, fixed["settings"]),
+        job=job.document["job"] if is_sweep else merge(job.document, fixed["settings"]),
         choices=fixed["choices"],
+        sweep={key: value for key, value in job.document.items() if key != "job"} if is_sweep else None,
+        workload=read_json(folder.workload) if folder.workload.exists() else None,
     )

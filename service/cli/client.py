@@ -8,8 +8,9 @@ from urllib.parse import quote
 import httpx
 
 from dpl_core.errors import InputError, WorkError
-from service.cli.terminal import Document, job_progress, say
+from service.cli.terminal import Document, job_progress, say, show_workload
 from service.settings import Settings
+from workers.attempt import SWEEP_MARK
 
 ENDED = ("succeeded", "failed", "cancelled")
 POLL_SECONDS = 1.0
@@ -60,16 +61,28 @@ class Client:
     def on_job(self, method: str, job_id: str, action: str = "", **options: Any) -> httpx.Response:
         if not job_id.isalnum():
             raise InputError(f"'{job_id}' is not a job's id; `dpl jobs` lists them")
-        return self.request(method, f"/v1/jobs/{quote(job_id)}{action}", **options)
+        route = "sweeps" if job_id.startswith(SWEEP_MARK) else "jobs"
+        return self.request(method, f"/v1/{route}/{quote(job_id)}{action}", **options)
+
+    def newest(self, route: str, count: int) -> list[Document]:
+        items: list[Document] = []
+        query = {"limit": min(count, 200)}
+        while len(items) < count and query.get("cursor", True):
+            page = self.request("GET", route, params=query).json()
+            items += page["items"]
+            query["cursor"] = page["next_cursor"]
+        return items
 
     def follow(self, job_id: str) -> Document:
         """Shows progress until the job ends."""
-        waiting_for = None
+        waiting_for = workload = None
         with job_progress() as show:
             while (job := self._patiently(job_id))["state"] not in ENDED:
                 if job["waiting_for"] not in (None, waiting_for):
                     say(f"Waiting for {job['waiting_for']}", stderr=True)
-                waiting_for = job["waiting_for"]
+                if job["workload"] not in (None, workload):
+                    show_workload(job["workload"], stderr=True)
+                waiting_for, workload = job["waiting_for"], job["workload"]
                 if job["progress"]:
                     show(job["progress"])
                 time.sleep(POLL_SECONDS)

@@ -35,7 +35,7 @@ def plan(job: JobFile, overrides: Overrides = None, as_json: AsJson = False) -> 
 
     checked, store = _checked(job, overrides), load_settings().store
     data = checked.data()
-    settled, choices = settle(checked.job, data, partial(_planned_hardware, checked.job.resources))
+    settled, choices = settle(checked.job, data, partial(planned_hardware, checked.job.resources))
     for note in unread_settings(checked.job, settled):
         say(f"Note: {note}", stderr=True)
     stages = [
@@ -105,7 +105,7 @@ def run(
     report(result, as_json, lambda _: show_result(result, str(out)))
 
 
-def _planned_hardware(resources: "Resources") -> "Hardware":
+def planned_hardware(resources: "Resources") -> "Hardware":
     """This machine's. A plan needs no GPU, so it assumes a common one if the job asks for one."""
     import torch
 

@@ -7,7 +7,7 @@ from typing import NoReturn
 import typer
 
 from dpl_core.errors import InputError, WorkError
-from service.cli import local, models, remote, server
+from service.cli import local, models, remote, server, sweeps
 from service.cli.terminal import print_json, say
 from workers.quiet import keep_quiet
 
@@ -20,10 +20,20 @@ app = typer.Typer(
 )
 for command in (
     *(server.demo, local.check, local.plan, local.run),
-    *(server.serve, remote.submit, remote.jobs, remote.status, remote.logs, remote.cancel, remote.resume),
+    *(
+        server.serve,
+        remote.submit,
+        sweeps.sweep,
+        remote.jobs,
+        remote.status,
+        remote.logs,
+        remote.cancel,
+        remote.resume,
+    ),
     *(models.predict, models.evaluate, models.export),
 ):
     app.command()(command)
+app.command("import")(models.import_)
 
 
 def main() -> None:

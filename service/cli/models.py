@@ -1,5 +1,6 @@
 """The commands that use a trained model."""
 
+from collections import Counter
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -99,6 +100,42 @@ def export(
     pixel_type = "uint16" if loaded.description.white_level else "uint8"
     summary = f"Wrote {out}: `images` {pixel_type} [N, H, W, 3] RGB in, `labels` uint8 [N, H, W] out"
     report({"out": str(out), "input": pixel_type, "classes": loaded.classes}, as_json, lambda _: say(summary))
+
+
+def import_(
+    checkpoint: Annotated[
+        Path, typer.Argument(metavar="CHECKPOINT", help="A segmenter's .pth file: M_T, under DPL.")
+    ],
+    out: Annotated[Path, typer.Option(help="The model folder to write.")],
+    branches: Annotated[
+        int | None, typer.Option(help="DeepLab's trained branches: 2 for BDL's released models, else 4.")
+    ] = None,
+    source_path: Annotated[Path | None, typer.Option(help="M_S's file, for --dual.")] = None,
+    generator: Annotated[Path | None, typer.Option(help="The *_net_G_B.pth file, for --dual.")] = None,
+    dual_weight: Annotated[float, typer.Option(min=0, max=1, help="M_T's share in --dual.")] = 0.5,
+    as_json: AsJson = False,
+) -> None:
+    """Convert a checkpoint of the authors of DPL or BDL to a model folder."""
+    if branches not in (None, 2, 4):
+        raise InputError("--branches: give 2 or 4")
+    if bool(source_path) != bool(generator):
+        raise InputError("a second path needs both --source-path and --generator")
+    if generator and generator.stem.endswith("G_A"):
+        raise InputError(f"--generator: {generator} translates source to target; give the G_B file beside it")
+
+    from dpl_core.results.importing import import_model
+
+    second_path = (source_path, generator) if source_path and generator else None
+    report(import_model(checkpoint, out, branches, second_path, dual_weight), as_json, _show_imported)
+
+
+def _show_imported(outcome: Document) -> None:
+    for file in outcome["files"]:
+        say(f"{file['file']}: {file['used']} tensors used")
+        for reason, count in Counter(file["left_out"].values()).items():
+            say(f"  {count} left out: {reason}")
+    model = outcome["model"]
+    say(f"Wrote {outcome['out']}: {model['head']} on {model['backbone']}, with the 19 Cityscapes classes")
 
 
 def _show_predicted(outcome: Document) -> None:

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 JobFile = Annotated[Path, typer.Argument(metavar="JOB", help="A job file, YAML or JSON.")]
-JobId = Annotated[str, typer.Argument(metavar="ID", help="The job's id, as `dpl jobs` lists it.")]
+JobId = Annotated[str, typer.Argument(metavar="ID", help="A job's or sweep's id, as `dpl jobs` lists it.")]
 ModelFolder = Annotated[Path, typer.Argument(metavar="MODEL", help="The model/ folder of a finished job.")]
 Overrides = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Set a key; repeatable.")

@@ -7,7 +7,16 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from service.cli.options import AsJson, Follow, JobFile, JobId, Overrides
-from service.cli.terminal import Document, print_json, print_table, report, say, show_result, time_left
+from service.cli.terminal import (
+    Document,
+    print_json,
+    print_table,
+    report,
+    say,
+    show_result,
+    show_table,
+    time_left,
+)
 
 if TYPE_CHECKING:
     from service.cli.client import Client
@@ -19,34 +28,31 @@ def submit(
     """Send a job to the service."""
     from dpl_core.plan.documents import read_job
 
-    document, client = read_job(job, overrides or []).document(), _client()
-    _show_or_follow(client, client.request("POST", "/v1/jobs", json=document).json(), follow, as_json)
+    document, client = read_job(job, overrides or []).document(), connect()
+    show_or_follow(client, client.request("POST", "/v1/jobs", json=document).json(), follow, as_json)
 
 
 def jobs(
     limit: Annotated[int, typer.Option(min=1, help="How many, newest first.")] = 50, as_json: AsJson = False
 ) -> None:
-    """List the service's jobs."""
-    client, query = _client(), {"limit": min(limit, 200)}
-    items: list[Document] = []
-    while len(items) < limit and query.get("cursor", True):
-        page = client.request("GET", "/v1/jobs", params=query).json()
-        items += page["items"]
-        query["cursor"] = page["next_cursor"]
+    """List the service's jobs and sweeps."""
+    client = connect()
+    items = [item for route in ("/v1/jobs", "/v1/sweeps") for item in client.newest(route, limit)]
+    items.sort(key=lambda item: datetime.fromisoformat(item["created_at"]), reverse=True)
     report({"items": items[:limit]}, as_json, _show_jobs)
 
 
 def status(job_id: JobId, follow: Follow = False, as_json: AsJson = False) -> None:
     """Show a job's state, progress and result."""
-    client = _client()
-    _show_or_follow(client, client.on_job("GET", job_id).json(), follow, as_json)
+    client = connect()
+    show_or_follow(client, client.on_job("GET", job_id).json(), follow, as_json)
 
 
 def logs(job_id: JobId, follow: Follow = False, as_json: AsJson = False) -> None:
     """Print a job's log."""
     from service.cli.client import ENDED, POLL_SECONDS
 
-    client, offset, lines = _client(), "0", []
+    client, offset, lines = connect(), "0", []
     while True:
         last_look = not follow or client.on_job("GET", job_id).json()["state"] in ENDED
         response = client.on_job("GET", job_id, "/logs", params={"offset": offset})
@@ -65,13 +71,13 @@ def logs(job_id: JobId, follow: Follow = False, as_json: AsJson = False) -> None
 
 def cancel(job_id: JobId, as_json: AsJson = False) -> None:
     """Stop a job. Its finished stages and last checkpoint are kept."""
-    report(_client().on_job("POST", job_id, "/cancel").json(), as_json, _show_job)
+    report(connect().on_job("POST", job_id, "/cancel").json(), as_json, _show_job)
 
 
 def resume(job_id: JobId, follow: Follow = False, as_json: AsJson = False) -> None:
     """Go on with a failed or cancelled job, from its last checkpoint."""
-    client = _client()
-    _show_or_follow(client, client.on_job("POST", job_id, "/resume").json(), follow, as_json)
+    client = connect()
+    show_or_follow(client, client.on_job("POST", job_id, "/resume").json(), follow, as_json)
 
 
 def conclude(job: Document, as_json: bool) -> None:
@@ -81,15 +87,15 @@ def conclude(job: Document, as_json: bool) -> None:
         raise typer.Exit(2 if job["error"] and job["error"]["kind"] == "input" else 1)
 
 
-def _show_or_follow(client: "Client", job: Document, follow: bool, as_json: bool) -> None:
+def show_or_follow(client: "Client", job: Document, follow: bool, as_json: bool) -> None:
     if follow:
-        say(f"Following job {job['id']}; Ctrl-C leaves it running", stderr=True)
+        say(f"Following {job['kind']} {job['id']}; Ctrl-C leaves it running", stderr=True)
         conclude(client.follow(job["id"]), as_json)
     else:
         report(job, as_json, _show_job)
 
 
-def _client() -> "Client":
+def connect() -> "Client":
     from service.cli.client import Client
     from service.settings import load_settings
 
@@ -104,29 +110,32 @@ def _activity(job: Document) -> str:
     parts = [
         progress["stage"],
         f"step {progress['step']}/{progress['steps']}",
-        f"{progress['fraction']:.0%} of the job",
+        f"{progress['fraction']:.0%} of the {job['kind']}",
     ]
     return ", ".join(filter(None, [*parts, time_left(progress)]))
 
 
 def _show_job(job: Document) -> None:
     say(
-        f"Job {job['id']} ({job['name']}): {job['state']}" + (f" on {job['device']}" if job["device"] else "")
+        f"{job['kind'].title()} {job['id']} ({job['name']}): {job['state']}"
+        + (f" on {job['device']}" if job["device"] else "")
     )
     if activity := _activity(job):
         say(activity)
+    if job["workload"]:
+        say(job["workload"]["summary"])
     if job["error"]:
         say(f"\n{job['error']['message']}\n")
     if job["result"]:
         say()
-        show_result(job["result"], job["folder"])
+        (show_table if job["sweep"] else show_result)(job["result"], job["folder"])
     if job["mlflow"]["url"]:
         say(f"MLflow  {job['mlflow']['url']}")
 
 
 def _show_jobs(page: Document) -> None:
     def row(job: Document) -> list[str]:
-        scores = job["result"]["scores"] if job["result"] else {}
+        scores = (job["result"] or {}).get("scores")
         submitted = datetime.fromisoformat(job["created_at"]).astimezone().strftime("%Y-%m-%d %H:%M")
         miou = f"{scores['adapted']['miou']:.1f}" if scores else ""
         return [job["id"], job["name"], job["state"], submitted, miou, _activity(job)]

@@ -69,6 +69,23 @@ def show_result(result: Document, folder: str) -> None:
     say(f"\nReport  {folder}/report.html\nResult  {folder}/result.json\nModel   {folder}/model")
 
 
+def show_workload(workload: Document, *, stderr: bool = False) -> None:
+    for line in (workload["summary"], *(f"Note: {note}" for note in workload["notes"])):
+        say(line, stderr=stderr)
+
+
+def show_table(table: Document, folder: str) -> None:
+    from dpl_core.sweeps.formats import overview
+
+    sheet = overview(table)
+    say(f"{sheet.caption}\n")
+    print_table(sheet.headings, sheet.rows)
+    for row in table["rows"]:
+        for trial in (trial for trial in row["trials"] if trial["error"]):
+            say(f"\nTrial {trial['id']} ({row['variant']}, seed {trial['seed']}) failed: {trial['error']}")
+    say(f"\nTable   {folder}/table.md, .csv, .tex and .json\nTrials  {folder}/trials")
+
+
 def time_left(progress: Document) -> str:
     return "" if progress.get("eta_seconds") is None else f"{timedelta(seconds=progress['eta_seconds'])} left"
 

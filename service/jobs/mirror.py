@@ -7,10 +7,13 @@ from typing import Any
 
 from sqlalchemy import select, update
 
+from dpl_core.sweeps.folder import SweepFolder
 from service.jobs.database import Database
 from service.jobs.tables import JobRow, State
 from service.settings import Settings
-from workers.tracking import RunMirror, is_gone, open_run
+from workers.tracking.job import JobMirror
+from workers.tracking.runs import is_gone, open_run, set_state
+from workers.tracking.sweep import SweepMirror
 
 logger = logging.getLogger(__name__)
 
@@ -22,7 +25,7 @@ class Mirror:
     database: Database
     client: Any  # An MlflowClient.
     settings: Settings
-    runs: dict[str, RunMirror] = field(default_factory=dict)
+    runs: dict[str, JobMirror | SweepMirror] = field(default_factory=dict)
     failing: set[str] = field(default_factory=set)
 
     def tick(self) -> None:
@@ -41,27 +44,32 @@ class Mirror:
                     self.failing.add(job.id)
 
     def _catch_up(self, job: JobRow) -> None:
-        run = self.runs.get(job.id) or self._open(job)
+        run = self.runs[job.id] = self.runs.get(job.id) or self._open(job)
         events = run.folder.events.read(job.mirrored_offset)
         while batch := list(islice(events, EVENTS_AT_ONCE)):
             run.mirror([event for _, event in batch])
             self._record(job, mirrored_offset=batch[-1][0])
         if job.mirrored_version != job.version:
-            run.set_state(job.state, job.error["message"] if job.error else None)
+            set_state(
+                self.client,
+                run.experiment_id,
+                run.run_id,
+                job.state,
+                job.error["message"] if job.error else None,
+            )
             self._record(job, mirrored_version=job.version)
         if job.state != State.RUNNING:
             del self.runs[job.id]
 
-    def _open(self, job: JobRow) -> RunMirror:
+    def _open(self, job: JobRow) -> JobMirror | SweepMirror:
         experiment_id, run_id = job.mlflow_experiment_id, job.mlflow_run_id
         if not (experiment_id and run_id):
             experiment_id, run_id = open_run(self.client, job.id, job.document, job.created_at)
             self._record(job, mlflow_experiment_id=experiment_id, mlflow_run_id=run_id)
         folder = self.settings.job_folder(job.id)
-        self.runs[job.id] = RunMirror(
-            self.client, experiment_id, run_id, job.document, folder, self.settings.store
-        )
-        return self.runs[job.id]
+        if job.kind == "sweep":
+            return SweepMirror(self.client, experiment_id, run_id, SweepFolder(folder.path))
+        return JobMirror(self.client, experiment_id, run_id, job.document, folder, self.settings.store)
 
     def _record(self, job: JobRow, **values: Any) -> None:
         with self.database.begin() as session:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from dpl_core.plan.spec import Resources
+from dpl_core.sweeps.spec import Sweep
 from service.jobs.cluster import Node
 from workers.attempt import Placement
 
@@ -20,6 +21,14 @@ def place(resources: Resources, nodes: Sequence[Node]) -> Placement:
     else:
         cpus = max(1, int(max((node["CPU"] for node in nodes), default=0)) // resources.workers)
     return Placement(device=device, workers=resources.workers, cpus=resources.cpus or cpus)
+
+
+def place_sweep(sweep: Sweep, nodes: Sequence[Node]) -> Placement:
+    """As many trials at once as the cluster has room for. A search's seeds run in turn."""
+    one = place(Resources(**sweep.job["resources"]), nodes)
+    trials = sweep.variant_count() if sweep.search else sweep.trial_count()
+    copies = min(sweep.parallel or trials, trials, _room(one, nodes) // one.workers)
+    return one.model_copy(update={"copies": max(1, copies)})
 
 
 def shortfall(placement: Placement, nodes: Sequence[Node]) -> str | None:

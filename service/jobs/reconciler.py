@@ -10,10 +10,11 @@ from sqlalchemy import select, update
 
 from dpl_core.plan.spec import Resources
 from dpl_core.store.files import write_json
+from dpl_core.sweeps.spec import Sweep
 from service.jobs import transitions
 from service.jobs.cluster import ACTIVE, Cluster
 from service.jobs.database import Database
-from service.jobs.placement import contention, place, shortfall
+from service.jobs.placement import contention, place, place_sweep, shortfall
 from service.jobs.tables import AttemptRow, JobRow, State
 from service.settings import Settings
 from workers.attempt import OUTCOME, Attempt, Placement
@@ -51,7 +52,10 @@ class Reconciler:
         nodes, attempts = self.cluster.nodes(), self._open_attempts()
         claims = [Placement(**attempt.placement) for attempt in attempts]
         for job in queue:
-            placement = place(Resources(**job.document["resources"]), nodes)
+            if job.kind == "sweep":
+                placement = place_sweep(Sweep(**job.document), nodes)
+            else:
+                placement = place(Resources(**job.document["resources"]), nodes)
             if lacking := shortfall(placement, nodes):
                 self._cannot_fit(job, lacking, for_good=self.cluster.embedded and bool(nodes))
             elif any(attempt.job_id == job.id for attempt in attempts):
@@ -102,7 +106,8 @@ class Reconciler:
         folder = self.settings.job_folder(row.job_id).path
         attempt = Attempt(
             id=row.id,
-            job=row.job.document,
+            kind=row.job.kind,
+            document=row.job.document,
             placement=Placement(**row.placement),
             folder=folder,
             store=self.settings.store.root,

@@ -8,20 +8,20 @@ from sqlalchemy import select, update
 from sqlalchemy.exc import IntegrityError
 from sqlalchemy.orm import Session
 
-from dpl_core.plan.spec import Job
 from service.jobs.database import Database
 from service.jobs.tables import AttemptRow, JobRow, State, TransitionRow
-from workers.attempt import Placement
+from workers.attempt import SWEEP_MARK, Kind, Placement
 
 
 class ConflictError(Exception):
     """The request does not suit the job as it now is."""
 
 
-def create(database: Database, job: Job, idempotency_key: str | None) -> JobRow:
-    now, document = time.time(), job.document()
+def create(database: Database, kind: Kind, document: dict[str, Any], idempotency_key: str | None) -> JobRow:
+    now = time.time()
     row = JobRow(
-        id=uuid.uuid4().hex[:12],
+        id=SWEEP_MARK * (kind == "sweep") + uuid.uuid4().hex[:12],
+        kind=kind,
         idempotency_key=idempotency_key,
         document=document,
         state=State.QUEUED,
@@ -44,7 +44,7 @@ def create(database: Database, job: Job, idempotency_key: str | None) -> JobRow:
         earlier = session.scalars(select(JobRow).where(JobRow.idempotency_key == idempotency_key)).one()
     if earlier.document != document:
         raise ConflictError(
-            f"Idempotency-Key was used for another document, in job {earlier.id}; use a new key"
+            f"Idempotency-Key was used for another document, in {earlier.kind} {earlier.id}; use a new key"
         )
     return earlier
 
@@ -102,7 +102,7 @@ def _on_request(database: Database, job_id: str, allowed: tuple[State, ...], sta
                 return
             if job.state not in allowed:
                 raise ConflictError(
-                    f"job {job_id} is {job.state}; only a {' or '.join(allowed)} job can be {verb}"
+                    f"{job.kind} {job_id} is {job.state}; only a {' or '.join(allowed)} one can be {verb}"
                 )
             if move(session, job, state, f"{verb} on request"):
                 return

@@ -9,10 +9,10 @@ from pathlib import Path
 
 import pytest
 
-from tests.helpers import REPOSITORY, dpl
+from tests.helpers import dpl
 
-FOLDER = Path(os.environ.get("FORMAT_CASES", REPOSITORY.parent / "shared" / "data" / "formats"))
-CASES = sorted(path.parent for path in FOLDER.glob("*/expected.json"))
+FOLDER = os.environ.get("FORMAT_CASES")
+CASES = sorted(path.parent for path in Path(FOLDER).glob("*/expected.json")) if FOLDER else []
 
 
 @pytest.mark.skipif(not CASES, reason="FORMAT_CASES names no folder of collected cases")

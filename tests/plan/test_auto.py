@@ -1,4 +1,5 @@
 from dataclasses import replace
+from itertools import pairwise
 
 import pytest
 
@@ -6,8 +7,9 @@ from dpl_core.data.check import check_job
 from dpl_core.plan.compile import compile_plan
 from dpl_core.plan.costs import BASE, LARGE, SMALL, Hardware
 from dpl_core.plan.documents import resolve_job
+from dpl_core.plan.effort import efforts, share_of_effort
 from dpl_core.plan.settle import settle
-from tests.helpers import TWO_CORES, dpl, plan_of, scene_job, write_job
+from tests.helpers import TWO_CORES, auto_job, dpl, plan_of, scene_job, write_job
 
 H100 = Hardware("cuda", mixed_precision=True, cores=8, memory_gb=80, workers=1)
 
@@ -119,3 +121,12 @@ def test_later_choices_build_on_the_jobs_own_settings(settled):
     for segmenter in ({"backbone": "resnet18"}, {"pretrained": False}):
         assert settled(TWO_CORES, segmenter=segmenter).training.tuned == 1
     assert settled(TWO_CORES, recipe="dpl").adversarial.weight == 0.001
+
+
+def test_progress_counts_the_reading_of_features_in_the_first_pass(scenes):
+    stages = plan_of(auto_job(scenes, steps={"source": 14}, training={"batch": 2})).stages
+    shares = [share_of_effort(stages[0], efforts(stages)[stages[0].key], step / 4) for step in range(5)]
+    first_pass, *later = (after - before for before, after in pairwise(shares))
+    assert (shares[0], shares[-1]) == (0, pytest.approx(1))
+    assert later == pytest.approx([later[0]] * 3)
+    assert first_pass > 5 * later[0]

@@ -105,7 +105,7 @@ def test_errors_name_the_field(tmp_path, override, message):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("", "a job is a set of keys"),
+        ("", "should be a set of keys"),
         (JOB + "name: again\n", "'name' appears twice"),
         (JOB.replace('"0, 0, 142": car', "7: car"), "'7' appears twice"),
         (JOB.replace('"0, 0, 142"', "0,1,142"), "quote colours"),

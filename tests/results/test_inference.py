@@ -5,9 +5,10 @@ import torch.nn.functional as F
 
 from dpl_core.data import tiles
 from dpl_core.networks import inference
+from dpl_core.networks.building import build_segmenter
 from dpl_core.networks.inference import Opinion, classify, probability_blocks, translate
-from dpl_core.networks.segmenter import build_segmenter, with_synchronised_norms
-from dpl_core.networks.translator import Generator
+from dpl_core.networks.segmenter import with_synchronised_norms
+from dpl_core.networks.translator import LightingGenerator
 from dpl_core.plan.stages import Architecture
 from tests.helpers import noise
 
@@ -32,7 +33,7 @@ def test_strips_add_up_to_bilinear_upsampling(monkeypatch, size):
 @pytest.mark.parametrize("size", [(200, 120), (517, 301), (3, 2)])
 @torch.no_grad()
 def test_tiles_leave_no_seams(monkeypatch, size):
-    pixels, generator = noise(size=(200, 120)), Generator(4)
+    pixels, generator = noise(size=(200, 120)), LightingGenerator(4)
     torch.nn.init.normal_(generator.lighting.weight, std=0.1)
 
     def outputs():
@@ -50,7 +51,7 @@ def test_tiles_leave_no_seams(monkeypatch, size):
 def test_a_new_generator_maps_one_domains_colours_to_the_others():
     day = torch.rand(1, 3, 64, 64)
     dusk = day * torch.tensor([0.4, 0.3, 0.5]).view(1, 3, 1, 1) + 0.1
-    generator = Generator(4)
+    generator = LightingGenerator(4)
     generator.match_colours(
         *(torch.stack([images.mean((0, 2, 3)), images.std((0, 2, 3))]) for images in (day, dusk))
     )

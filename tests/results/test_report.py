@@ -5,7 +5,7 @@ import pytest
 
 from dpl_core.results.verdict import verdict
 from tests.helpers import dpl, finish, labelled, scene_job, write_job
-from workers.tracking import metric_names
+from workers.tracking.runs import metric_names
 
 NAMES = [
     "car (parked)",

@@ -24,12 +24,12 @@ class Served:
     http: httpx.Client
 
     def submit(self, document):
-        response = self.http.post("/v1/jobs", json=document)
+        response = self.http.post("/v1/sweeps" if "job" in document else "/v1/jobs", json=document)
         assert response.status_code == 201, response.text
         return response.json()["id"]
 
     def job(self, job_id):
-        return self.http.get(f"/v1/jobs/{job_id}").json()
+        return self.http.get(route(job_id)).json()
 
     def until(self, job_id, condition, seconds=300):
         def look():
@@ -46,9 +46,20 @@ class Served:
 
     def events(self, job_id, kind=None):
         events, cursor = [], "0-0"
-        while (page := self.http.get(f"/v1/jobs/{job_id}/events", params={"cursor": cursor}).json())["items"]:
+        while (page := self.http.get(f"{route(job_id)}/events", params={"cursor": cursor}).json())["items"]:
             events, cursor = events + page["items"], page["next_cursor"]
         return [event for event in events if kind in (None, event["type"])]
+
+    def holdings(self):
+        """Ray's living actors and placement groups."""
+        headers = {"Authorization": f"Bearer {(self.home / 'ray/token').read_text()}"}
+        found = []
+        for kind in ("actors", "placement_groups"):
+            url = f"{self.addresses['Ray']}/api/v0/{kind}?limit=10000"
+            found += httpx.get(url, headers=headers, trust_env=False, timeout=60).json()["data"]["result"][
+                "result"
+            ]
+        return [each for each in found if each["state"] not in ("DEAD", "REMOVED")]
 
     def family(self):
         return [parent := psutil.Process(self.process.pid), *parent.children(recursive=True)]
@@ -59,6 +70,10 @@ class Served:
             with suppress(psutil.Error):
                 found += [process] * ("RayTrainWorker" in " ".join(process.cmdline()))
         return found
+
+
+def route(job_id):
+    return f"/v1/{'sweeps' if job_id.startswith('s') else 'jobs'}/{job_id}"
 
 
 def living(processes):

@@ -14,6 +14,7 @@ from sqlalchemy import select
 
 from dpl_core.plan.documents import resolve_job
 from dpl_core.plan.spec import Resources
+from dpl_core.sweeps.trials import resolve_sweep
 from service.api.app import create_app
 from service.api.context import Context
 from service.cli.client import Client
@@ -21,7 +22,7 @@ from service.embedded.processes import free_port
 from service.jobs import transitions
 from service.jobs.cluster import connect
 from service.jobs.database import open_database
-from service.jobs.placement import contention, place, shortfall
+from service.jobs.placement import contention, place, place_sweep, shortfall
 from service.jobs.reconciler import Reconciler
 from service.jobs.tables import AttemptRow, Table
 from service.settings import Settings
@@ -143,7 +144,7 @@ def test_events_merge_transitions_with_the_log_and_resume_from_any_id(api, conte
 
 
 def test_a_job_that_was_cancelled_meanwhile_is_not_started(context, scenes):
-    seen = transitions.create(context.database, resolve_job(scene_job(scenes)), None)
+    seen = transitions.create(context.database, "job", resolve_job(scene_job(scenes)).document(), None)
     transitions.cancel(context.database, seen.id)
     with context.database.begin() as session:
         assert transitions.start(session, seen, Placement(device="cpu", workers=1, cpus=1), 0) is None
@@ -206,3 +207,36 @@ def test_commands_import_only_what_they_need(scenes, tmp_path, arguments, unwant
     imported = set(done.stdout.splitlines()[-1].split())
     assert "typer" in imported
     assert not unwanted & imported
+
+
+def test_a_sweep_has_a_jobs_life_cycle_under_its_own_routes(api, job_id, scenes):
+    sweep = api.post("/v1/sweeps", json={"job": scene_job(scenes), "table": "dpl-1"})
+    route = sweep.headers["Location"]
+    assert (sweep.status_code, api.get(route).json()["sweep"]["seeds"]) == (201, [0])
+    assert [api.post(f"{route}/{action}").json()["state"] for action in ("cancel", "resume")] == [
+        "cancelled",
+        "queued",
+    ]
+    assert api.get(f"{route}/table").json()["rows"] == []
+    assert [item["id"] for item in api.get("/v1/sweeps").json()["items"]] == [sweep.json()["id"]]
+    assert [item["id"] for item in api.get("/v1/jobs").json()["items"]] == [job_id]
+    assert_problem(api.get(f"/v1/sweeps/{job_id}/table"), 404, "no sweep")
+
+
+@pytest.mark.parametrize(
+    ("grid", "mention"),
+    [({"target.images": ["/"]}, "outside the data roots"), ({"round": [1]}, "did you mean 'rounds'")],
+)
+def test_a_sweep_is_refused_for_any_of_its_variants(api, scenes, grid, mention):
+    assert_problem(api.post("/v1/sweeps", json={"job": scene_job(scenes), "grid": grid}), 422, mention)
+
+
+def test_a_sweep_runs_as_many_trials_at_once_as_fit(scenes):
+    def copies(**keys):
+        job = scene_job(scenes, resources={"device": "cuda", "workers": 2})
+        placement = place_sweep(
+            resolve_sweep({"job": job, "table": "dpl-1", **keys}), [{"CPU": 32, "GPU": 8}]
+        )
+        return placement.copies, placement.total()["GPU"]
+
+    assert [copies(), copies(seeds=[0, 1]), copies(parallel=1)] == [(3, 6), (4, 8), (1, 2)]

@@ -28,7 +28,8 @@ from tests.helpers import (
     write_job,
 )
 from tests.service.serving import living, serve
-from workers.tracking import RunMirror, open_run
+from workers.tracking.job import JobMirror
+from workers.tracking.runs import open_run
 
 NAMES = ["sky", "grass", "road", "wall, brick", "tree", "car (parked)"]
 
@@ -103,7 +104,7 @@ def test_mlflow_has_the_job_as_one_run_with_nested_stages(first, mlflow, finishe
 def test_mirroring_the_same_events_again_adds_nothing(service, first, mlflow):
     experiment_id, run_id = open_run(mlflow, first["id"], first["job"], 0)
     runs_before, folder = len(mlflow.search_runs([experiment_id])), JobFolder(Path(first["folder"]))
-    mirror = RunMirror(mlflow, experiment_id, run_id, first["job"], folder, Store(service.home / "store"))
+    mirror = JobMirror(mlflow, experiment_id, run_id, first["job"], folder, Store(service.home / "store"))
     mirror.mirror([event for _, event in folder.events.read() if event.get("stage") == "source"])
     assert (run_id, len(mlflow.search_runs([experiment_id]))) == (first["mlflow"]["run_id"], runs_before)
     assert len(mlflow.get_metric_history(run_id, "loss/source/source")) == 4

@@ -12,6 +12,7 @@ def upgrade() -> None:
         "jobs",
         sa.Column("number", sa.Integer, nullable=False),
         sa.Column("id", sa.String(32), nullable=False),
+        sa.Column("kind", sa.String(16), nullable=False),
         sa.Column("idempotency_key", sa.String(255)),
         sa.Column("document", sa.JSON, nullable=False),
         sa.Column("state", sa.String(16), nullable=False, index=True),

@@ -1,0 +1,56 @@
+"""CycleGAN's published networks: the nine-block generator and the 70x70 PatchGAN."""
+
+from itertools import pairwise
+
+from torch import Tensor, nn
+
+BLOCKS = 9
+
+
+class ResidualBlock(nn.Sequential):
+    def __init__(self, width: int) -> None:
+        first, second = (nn.Conv2d(width, width, 3, padding=1, padding_mode="reflect") for _ in range(2))
+        super().__init__(*_with_norm_and_relu(first), second, nn.InstanceNorm2d(width))
+
+    def forward(self, maps: Tensor) -> Tensor:
+        return maps + super().forward(maps)
+
+
+class ResidualGenerator(nn.Module):
+    """Images in [0, 1] to images of the same size. Each is normalised by its own statistics."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.layers = nn.Sequential(
+            *_with_norm_and_relu(nn.Conv2d(3, width, 7, padding=3, padding_mode="reflect")),
+            *_with_norm_and_relu(nn.Conv2d(width, 2 * width, 3, 2, 1)),
+            *_with_norm_and_relu(nn.Conv2d(2 * width, 4 * width, 3, 2, 1)),
+            *(ResidualBlock(4 * width) for _ in range(BLOCKS)),
+            *_with_norm_and_relu(nn.ConvTranspose2d(4 * width, 2 * width, 3, 2, 1, output_padding=1)),
+            *_with_norm_and_relu(nn.ConvTranspose2d(2 * width, width, 3, 2, 1, output_padding=1)),
+            nn.Conv2d(width, 3, 7, padding=3, padding_mode="reflect"),
+        )
+        self.apply(_initialise)
+
+    def forward(self, images: Tensor) -> Tensor:
+        # Sides come out rounded up to a multiple of four. Cut, and not squeezed, they stay on their labels.
+        translated = self.layers(images * 2 - 1)[..., : images.shape[2], : images.shape[3]]
+        return (translated.float().tanh() + 1) / 2
+
+
+def normalised_patch_discriminator(width: int) -> nn.Sequential:
+    layers: list[nn.Module] = [nn.Conv2d(3, width, 4, 2, 1), nn.LeakyReLU(0.2, inplace=True)]
+    widths = pairwise([width, 2 * width, 4 * width, 8 * width])
+    for (inputs, outputs), stride in zip(widths, (2, 2, 1), strict=True):
+        layers += [nn.Conv2d(inputs, outputs, 4, stride, 1), nn.InstanceNorm2d(outputs), nn.LeakyReLU(0.2)]
+    return nn.Sequential(*layers, nn.Conv2d(8 * width, 1, 4, 1, 1)).apply(_initialise)
+
+
+def _with_norm_and_relu(convolution: nn.Conv2d | nn.ConvTranspose2d) -> list[nn.Module]:
+    return [convolution, nn.InstanceNorm2d(convolution.out_channels), nn.ReLU()]
+
+
+def _initialise(layer: nn.Module) -> None:
+    if isinstance(layer, nn.Conv2d | nn.ConvTranspose2d):
+        nn.init.normal_(layer.weight, std=0.02)
+        nn.init.zeros_(layer.get_parameter("bias"))

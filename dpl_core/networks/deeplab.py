@@ -1,0 +1,53 @@
+"""DeepLab-V2 on a timm ResNet."""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from dpl_core.networks.segmenter import Segmenter
+from dpl_core.plan.stages import Architecture
+
+RATES = (6, 12, 18, 24)
+
+
+class AtrousHead(nn.Module):
+    def __init__(self, channels: int, classes: int) -> None:
+        super().__init__()
+        branches = [nn.Conv2d(channels, classes, 3, padding=rate, dilation=rate) for rate in RATES]
+        for branch in branches:
+            nn.init.normal_(branch.weight, std=0.01)
+        self.branches = nn.ModuleList(branches)
+
+    def forward(self, features: Tensor) -> Tensor:
+        return torch.stack([branch(features) for branch in self.branches]).sum(0)
+
+
+class DeepLab(Segmenter):
+    def __init__(self, backbone: Any, architecture: Architecture) -> None:
+        super().__init__(backbone)
+        backbone.maxpool.ceil_mode = True
+        # timm gives each stage's first block the dilation of the stage before.
+        for stage, rate in ((backbone.layer3, 2), (backbone.layer4, 4)):
+            for layer in stage.modules():
+                if isinstance(layer, nn.Conv2d) and layer.kernel_size == (3, 3):
+                    layer.dilation = layer.padding = (rate, rate)
+        if architecture.early_stride:
+            block = backbone.layer2[0]
+            block.conv1.stride, block.conv2.stride = (2, 2), (1, 1)
+        self.head = AtrousHead(backbone.num_features, architecture.classes)
+
+    def native_logits(self, images: Tensor) -> Tensor:
+        return self.head(self.backbone.forward_features(self.normalised(images)))
+
+    def forward(self, images: Tensor) -> Tensor:
+        """At the images' size. As published, training upsamples logits, and prediction probabilities."""
+        logits = self.native_logits(images).float()
+        if self.training:
+            return _corner_to_corner(logits, images)
+        return _corner_to_corner(logits.softmax(1), images).clamp(min=1e-30).log()
+
+
+def _corner_to_corner(maps: Tensor, like: Tensor) -> Tensor:
+    return F.interpolate(maps, size=like.shape[-2:], mode="bilinear", align_corners=True)

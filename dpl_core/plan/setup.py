@@ -1,0 +1,127 @@
+"""What recipes are made of, and what they make. Nothing here can see a target label."""
+
+import hashlib
+from dataclasses import dataclass
+
+from dpl_core.data.sets import Images, SourceLabels
+from dpl_core.plan.settings import Method
+from dpl_core.plan.stages import (
+    Alignment,
+    Architecture,
+    InitialWeights,
+    Label,
+    PartnerWeights,
+    Perception,
+    Threshold,
+    TrainSegmenter,
+    TrainTranslator,
+    Translate,
+    View,
+    Voter,
+)
+
+
+@dataclass(frozen=True)
+class Setup:
+    """All that a recipe may use."""
+
+    method: Method
+    architecture: Architecture
+    weights: InitialWeights
+    source: Images
+    labels: SourceLabels
+    target: Images
+
+    def segmenter(
+        self,
+        name: str,
+        steps: int,
+        *,
+        start: TrainSegmenter | PartnerWeights | InitialWeights,
+        source: tuple[View, SourceLabels | Label],
+        target: tuple[View, Label | None] | None = None,
+    ) -> TrainSegmenter:
+        method = self.method
+        return TrainSegmenter(
+            name,
+            architecture=self.architecture,
+            start=start,
+            images=source[0],
+            labels=source[1],
+            target=Alignment(*target, method.adversarial, method.consistency) if target else None,
+            training=method.training,
+            augmentation=method.augmentation,
+            steps=steps,
+            seed=self._seed(name),
+        )
+
+    def source_only(self, name: str, steps: int) -> TrainSegmenter:
+        return self.segmenter(name, steps, start=self.weights, source=(self.source, self.labels))
+
+    def translator(
+        self,
+        name: str,
+        steps: int | None,
+        perception: Perception | None = None,
+        start: TrainTranslator | None = None,
+    ) -> TrainTranslator:
+        """Without `steps`, an epoch is one pass over the larger domain."""
+        method = self.method
+        epoch = max(1, max(len(self.source), len(self.target)) // method.translator.batch)
+        return TrainTranslator(
+            name,
+            source=self.source,
+            target=self.target,
+            start=start,
+            perception=perception,
+            settings=method.translator,
+            steps=steps or method.steps.translator_epochs * epoch,
+            seed=self._seed(name),
+        )
+
+    def perception(self, source_model: TrainSegmenter, target_model: TrainSegmenter) -> Perception | None:
+        settings = self.method.dpit
+        if settings.perception == "none":
+            return None
+        on_source = source_model if settings.perception == "dual" else target_model
+        return Perception(on_source, target_model, settings.perceptual_weight, settings.reconstruction_weight)
+
+    def threshold(self, quantile: float, max_images: int | None = None) -> Threshold:
+        settings = self.method.pseudo_labels
+        return (
+            Threshold(settings.cap, None)
+            if settings.rule == "fixed"
+            else Threshold(settings.cap, quantile, max_images)
+        )
+
+    def round_threshold(self, number: int) -> Threshold:
+        return self.threshold(self.method.pseudo_labels.quantiles[:number][-1])
+
+    def _seed(self, name: str) -> int:
+        """Each training draws its own samples, and keeps them when only a setting changes."""
+        return int.from_bytes(hashlib.sha256(f"{self.method.seed}/{name}".encode()).digest()[:4])
+
+
+@dataclass(frozen=True)
+class Round:
+    """M_S and M_T after a round, and the pseudo labels that trained M_T. Round 0 is the warm-up.
+
+    With a single path, the two are one model.
+    """
+
+    source_model: TrainSegmenter
+    target_model: TrainSegmenter
+    pseudo_labels: Label | None
+
+    def voters(self, raw: Images, translated: Translate, target_weight: float) -> tuple[Voter, ...]:
+        """Eq. 6: M_T on the target images as they are, and M_S on their translations."""
+        return Voter(self.target_model, raw, target_weight), Voter(
+            self.source_model, translated, 1 - target_weight
+        )
+
+
+@dataclass(frozen=True)
+class Adaptation:
+    rounds: tuple[Round, ...]
+    translated_source: Translate | None = None
+    translated_target: Translate | None = None  # Only with a second path, which is to read it.

@@ -1,0 +1,69 @@
+"""The format of a model folder."""
+
+import json
+from importlib.resources import files
+from pathlib import Path
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from dpl_core.errors import InputError
+from dpl_core.plan.settings import Head, TranslatorNetwork
+from dpl_core.plan.stages import Architecture
+from dpl_core.store.files import write_json
+
+FORMAT = 1
+DESCRIPTION_FILE = "model.json"
+SEGMENTER_FILE = "segmenter.safetensors"
+SOURCE_SEGMENTER_FILE = "source_segmenter.safetensors"
+GENERATOR_FILE = "target_to_source.safetensors"
+
+
+class SecondPath(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    generator: TranslatorNetwork
+    generator_width: int
+    target_weight: float
+
+
+class Description(BaseModel):
+    """`model.json`."""
+
+    model_config = ConfigDict(frozen=True)
+
+    format: int = FORMAT
+    name: str
+    classes: tuple[str, ...]
+    backbone: str = Field(pattern=r"^\w[\w.-]*$")
+    head: Head
+    head_width: int
+    head_trained: bool = True
+    early_stride: bool
+    size: tuple[int, int] | None
+    stretch: bool
+    white_level: int | None
+    dual: SecondPath | None
+
+    @property
+    def architecture(self) -> Architecture:
+        return Architecture(self.backbone, self.head_width, len(self.classes), self.head, self.early_stride)
+
+
+def read_description(folder: Path) -> Description:
+    file = folder / DESCRIPTION_FILE
+    try:
+        document = json.loads(file.read_bytes())
+        if document["format"] > FORMAT:
+            raise InputError(f"{folder} was written by a later version; upgrade dpl-service")
+        return Description.model_validate(document)
+    except OSError:
+        raise InputError(
+            f"{folder} has no {DESCRIPTION_FILE}; give a finished job's model folder, such as run/model"
+        ) from None
+    except (ValueError, LookupError, TypeError):
+        raise InputError(f"{file} is damaged; copy the model again") from None
+
+
+def write_description(folder: Path, description: Description) -> None:
+    write_json(folder / DESCRIPTION_FILE, description.model_dump())
+    (folder / "README.md").write_bytes((files("dpl_core.store") / "model.md").read_bytes())

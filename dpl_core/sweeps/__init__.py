@@ -1,0 +1,1 @@
+"""Sweeps: many variants of one job, and the table that compares them."""

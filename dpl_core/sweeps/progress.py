@@ -1,0 +1,68 @@
+"""A sweep's progress, from its trials' events and the store."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from dpl_core.plan.compile import Plan
+from dpl_core.plan.effort import efforts
+from dpl_core.plan.stages import Stage, with_inputs
+from dpl_core.store.events import Event
+from dpl_core.store.stages import Store
+from dpl_core.sweeps.folder import SweepFolder
+from dpl_core.sweeps.spec import Sweep
+
+SECONDS_BETWEEN_EVENTS = 3.0
+
+
+@dataclass
+class SweepProgress:
+    sweep: Sweep
+    folder: SweepFolder
+    store: Store
+    plans: Sequence[Plan]  # Empty for a search, whose progress is counted in trials.
+    first: tuple[float, float] | None = None  # The time and the fraction at the first report.
+    reported_at: float = float("-inf")
+
+    def report(self) -> None:
+        if (now := time.monotonic()) - self.reported_at < SECONDS_BETWEEN_EVENTS:
+            return
+        self.reported_at, records = now, self.folder.records()
+        ended = sum(record.state not in ("waiting", "started") for record in records)
+        started = (self.folder.trial(record.id) for record in records if record.state == "started")
+        active = list(filter(None, (trial.events.latest("progress") for trial in started)))
+        trials = self.sweep.trial_count()
+        fraction = (
+            self._share_of_effort(active)
+            if self.plans
+            else (ended + sum(event["fraction"] for event in active)) / trials
+        )
+        since, before = self.first = self.first or (now, fraction)
+        latest = max(
+            active, key=lambda event: event["time"], default={"stage": "starting", "step": 0, "steps": 1}
+        )
+        self.folder.events.append(
+            "progress",
+            stage=f"{ended}/{trials} trials; {latest['stage']}",
+            step=latest["step"],
+            steps=latest["steps"],
+            fraction=round(min(1, fraction), 4),
+            eta_seconds=round(max(0, 1 - fraction) * (now - since) / (fraction - before))
+            if fraction > before
+            else None,
+        )
+
+    def _share_of_effort(self, active: list[Event]) -> float:
+        shares = {event.get("key"): event["step"] / event["steps"] for event in active}
+        done = sum(
+            amount * (1 if self.store.has(stage) else shares.get(stage.key, 0))
+            for stage, amount in self._efforts.items()
+        )
+        return done / sum(self._efforts.values())
+
+    @cached_property
+    def _efforts(self) -> dict[Stage, float]:
+        stages = with_inputs(stage for plan in self.plans for stage in plan.stages)
+        amounts = efforts(stages)
+        return {stage: amounts[stage.key] for stage in stages}

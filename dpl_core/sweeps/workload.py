@@ -1,0 +1,99 @@
+"""What a sweep has to read and to train."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from dpl_core.data.check import CheckProgress, JobData, check_job, path_problems
+from dpl_core.data.listing import Roots
+from dpl_core.errors import InputError
+from dpl_core.plan.compile import Plan, compile_plan
+from dpl_core.plan.costs import Hardware
+from dpl_core.plan.documents import merge, validate
+from dpl_core.plan.settle import settle
+from dpl_core.plan.spec import DATA_ROLES, Job
+from dpl_core.plan.stages import is_training
+from dpl_core.store.stages import Store
+from dpl_core.sweeps.spec import Sweep
+from dpl_core.sweeps.trials import Trial
+
+
+@dataclass(frozen=True)
+class CheckedData:
+    """Trials with the same data blocks share one reading of the files."""
+
+    by_blocks: dict[str, JobData] = field(default_factory=dict)
+
+    def add(self, job: Job, roots: Roots, progress: CheckProgress) -> None:
+        if problems := path_problems(job, roots):  # Its weights may be others than the last job's.
+            raise InputError(*problems)
+        if _blocks(job) not in self.by_blocks:
+            self.by_blocks[_blocks(job)] = check_job(job, roots, progress).data()
+
+    def of(self, job: Job) -> JobData:
+        return self.by_blocks[_blocks(job)]
+
+
+def with_one_schedule(
+    variants: Sequence[Sequence[Trial]], data: CheckedData, hardware: Callable[[], Hardware]
+) -> list[list[Trial]]:
+    """`auto` divides its steps among the rounds. Variants of `rounds` must not also differ in steps."""
+    rounds = {trial.job.rounds for trial, *_ in variants}
+
+    def pinned(trial: Trial) -> Trial:
+        if len(rounds) == 1 or trial.job.preset != "auto":
+            return trial
+        document = trial.job.document()
+        longest = settle(validate(Job, document | {"rounds": max(rounds)}), data.of(trial.job), hardware)[0]
+        schedule = longest.model_dump(include={"steps": {"source", "round"}, "training": {"warmup_steps"}})
+        return replace(trial, job=validate(Job, merge(document, schedule)))
+
+    return [list(map(pinned, trials)) for trials in variants]
+
+
+def plan_variants(
+    variants: Sequence[Sequence[Trial]], data: CheckedData, hardware: Callable[[], Hardware]
+) -> list[list[Plan]]:
+    def plan(job: Job) -> Plan:
+        return compile_plan(settle(job, data.of(job), hardware)[0], data.of(job))
+
+    return [[plan(trial.job) for trial in trials] for trials in variants]
+
+
+def describe_workload(
+    sweep: Sweep, variants: Sequence[Sequence[Trial]], plans: Sequence[Sequence[Plan]], store: Store
+) -> dict[str, Any]:
+    """A search counts as if all its samples differed, and none were stopped."""
+    each = [[stage for plan in variant for stage in plan.stages if is_training(stage)] for variant in plans]
+    stored = {stage.key for stages in each for stage in stages if store.has(stage)}
+    keys = [{stage.key for stage in stages} for stages in each]
+    separately, distinct = sum(map(len, each)), len(set.union(*keys))
+    if sweep.search:
+        common, most = set.intersection(*keys), max(map(len, each))
+        separately, stored = most * sweep.search.samples, stored & common
+        distinct = len(common) + (most - len(common)) * sweep.search.samples
+    trials, needed, shared = sweep.trial_count(), distinct - len(stored), separately - distinct
+    return {
+        "trials": trials,
+        "trainings": {"separately": separately, "needed": needed, "shared": shared, "stored": len(stored)},
+        "summary": f"{trials} trial(s) need {'at most ' * bool(sweep.search)}{needed} training(s), of the "
+        f"{separately} that they would need apart: they share {shared}, and the store has {len(stored)}.",
+        "notes": [
+            *dict.fromkeys(note for plan, *_ in plans for note in plan.data.findings["notes"]),
+            *_idle_settings(variants, plans),
+        ],
+    }
+
+
+def _idle_settings(variants: Sequence[Sequence[Trial]], plans: Sequence[Sequence[Plan]]) -> list[str]:
+    """A note on variants with the very same stages, whose equal scores would pass for a finding."""
+    first_with: dict[tuple[Any, ...], str] = {}
+    for trials, (plan, *_) in zip(variants, plans, strict=True):
+        name, work = trials[0].variant, (plan.job.score_classes, *(stage.key for stage in plan.stages))
+        if (twin := first_with.setdefault(work, name)) != name:
+            return [f"'{twin}' and '{name}' have the same stages, so their difference has no effect"]
+    return []
+
+
+def _blocks(job: Job) -> str:
+    return job.model_dump_json(include={*DATA_ROLES, "classes", "score_classes"})

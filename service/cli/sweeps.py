@@ -1,0 +1,47 @@
+"""`dpl sweep`."""
+
+from functools import cache, partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from service.cli.local import planned_hardware
+from service.cli.options import AsJson, Follow, Overrides
+from service.cli.remote import connect, show_or_follow
+from service.cli.terminal import Document, file_progress, report, show_workload
+
+if TYPE_CHECKING:
+    from dpl_core.sweeps.spec import Sweep
+
+
+def sweep(
+    file: Annotated[Path, typer.Argument(metavar="SWEEP", help="A sweep file, YAML or JSON.")],
+    overrides: Overrides = None,
+    follow: Follow = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only count its trainings, here.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Send a grid, a paper's table or a search to the service. --set job.KEY=VALUE changes its job."""
+    from dpl_core.sweeps.files import read_sweep
+
+    resolved = read_sweep(file, overrides or [])
+    if dry_run:
+        return report(_workload(resolved), as_json, show_workload)
+    client = connect()
+    submitted = client.request("POST", "/v1/sweeps", json=resolved.model_dump(mode="json")).json()
+    return show_or_follow(client, submitted, follow, as_json)
+
+
+def _workload(sweep: "Sweep") -> Document:
+    from dpl_core.sweeps.trials import known_variants
+    from dpl_core.sweeps.workload import CheckedData, describe_workload, plan_variants, with_one_schedule
+    from service.settings import load_settings
+
+    variants, data = known_variants(sweep), CheckedData()
+    with file_progress() as show:
+        for trial, *_ in variants:
+            data.add(trial.job, None, lambda role, done, total: show(f"Reading {role}", done, total))
+    hardware = cache(partial(planned_hardware, variants[0][0].job.resources))
+    variants = with_one_schedule(variants, data, hardware)
+    return describe_workload(sweep, variants, plan_variants(variants, data, hardware), load_settings().store)

@@ -1,0 +1,206 @@
+"""Sweeps on one real service, with Ray Tune, Ray Train and MLflow. Two trials fit at once."""
+
+from collections import Counter
+from pathlib import Path
+
+import pytest
+import yaml
+from mlflow import MlflowClient
+
+from dpl_core.store.events import EventLog
+from dpl_core.sweeps.papers import TABLES
+from tests.helpers import dpl, labelled, scene_job, wait_for
+from tests.service.serving import route, serve
+
+pytestmark = pytest.mark.slow
+SECONDS = 900
+RAYS_OWN_ACTORS = ("TrainStateActor", "_AutoscalingCoordinatorActor")  # One each for a cluster's life.
+
+
+@pytest.fixture(scope="module")
+def service(tmp_path_factory):
+    with serve(
+        tmp_path_factory.mktemp("sweeps") / "home", tmp_path_factory.getbasetemp(), "--gpus=0"
+    ) as served:
+        yield served
+
+
+@pytest.fixture(scope="module")
+def job(scenes):
+    audited = {"audit_labels": str(scenes / "target/labels")}
+    return scene_job(scenes, target=audited, resources={"cpus": 1})
+
+
+@pytest.fixture(scope="module")
+def weights(service, job):
+    """The first sweep, on an empty store."""
+    return service.ended(service.submit({"job": job, "table": "dpl-13"}), SECONDS)
+
+
+def trial_events(sweep, kind):
+    logs = sorted(Path(sweep["folder"]).glob("trials/*/events.jsonl"))
+    return [
+        event | {"trial": log.parent.name}
+        for log in logs
+        for _, event in EventLog(log).read()
+        if event["type"] == kind
+    ]
+
+
+def assert_released(service):
+    def held():
+        return [each for each in service.holdings() if each.get("class_name") not in RAYS_OWN_ACTORS]
+
+    wait_for(lambda: not held() and not service.workers(), seconds=30)
+
+
+def test_trials_compute_shared_stages_once_and_wait_without_workers(service, weights):
+    assert (weights["state"], weights["placement"]["copies"]) == ("succeeded", 2), weights["error"]
+    assert weights["workload"]["trainings"] == {"separately": 49, "needed": 19, "shared": 30, "stored": 0}
+    computed = [event for event in trial_events(weights, "stage_finished") if not event["cached"]]
+    assert set(Counter(event["key"] for event in computed).values()) == {1}
+    counts = Counter(event["stage"] for event in computed)
+    assert [
+        counts[name] for name in ("naive-translator", "warmup-1/target-path", "dpit", "round-1/target-path")
+    ] == [1, 1, 1, 7]
+
+    wait = next(
+        event for event in trial_events(weights, "progress") if event["stage"] == "waiting for source"
+    )
+    source_done = next(event["time"] for event in computed if event["stage"] == "source")
+    assert (
+        min(
+            event["time"]
+            for event in trial_events(weights, "worker_started")
+            if event["trial"] == wait["trial"]
+        )
+        > source_done
+    )
+    assert_released(service)
+
+
+def test_mlflow_has_a_parent_run_whose_trials_sort_by_miou(service, weights):
+    mlflow = MlflowClient(service.addresses["MLflow"])
+    parent = mlflow.get_run(weights["mlflow"]["run_id"]).info
+    runs = mlflow.search_runs(
+        [parent.experiment_id], f"tags.`mlflow.parentRunId` = '{parent.run_id}'", order_by=["metrics.miou"]
+    )
+    expected = {
+        row["settings"]["pseudo_labels.target_weight"]: row["scores"]["target_path"]["mean"]
+        for row in weights["result"]["rows"]
+    }
+    assert {
+        float(run.data.params["pseudo_labels.target_weight"]): run.data.metrics["miou"] for run in runs
+    } == expected
+    assert [run.data.metrics["miou"] for run in runs] == sorted(expected.values())
+    assert {run.info.status for run in runs} == {parent.status} == {"FINISHED"}
+    assert {file.path for file in mlflow.list_artifacts(parent.run_id)} == {
+        "table.json",
+        "table.csv",
+        "table.md",
+        "table.tex",
+    }
+
+
+def test_a_repeated_sweep_trains_nothing(service, weights, job, tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("DPL_HOME", str(service.home))
+    (tmp_path / "again.yaml").write_text(yaml.safe_dump({"job": job, "table": "dpl-13"}))
+    again = dpl(capsys, "sweep", tmp_path / "again.yaml", "--follow", "--json")
+    assert (again.status, again.json["result"]["rows"]) == (0, weights["result"]["rows"])
+    assert "need 0 training(s)" in again.err
+    assert trial_events(again.json, "worker_started") == []
+    assert "Alpha 0.3" in dpl(capsys, "status", again.json["id"]).out
+    assert weights["id"] in dpl(capsys, "jobs").out
+
+
+@pytest.mark.parametrize("name", TABLES)
+def test_every_table_runs(service, weights, job, name):
+    sweep = (
+        weights if name == "dpl-13" else service.ended(service.submit({"job": job, "table": name}), SECONDS)
+    )
+    assert sweep["state"] == "succeeded", sweep["error"]
+    base, paper = route(sweep["id"]), TABLES[name]
+    table = service.http.get(f"{base}/table").json()
+    assert table == sweep["result"]
+    assert [(row["variant"], tuple(row["scores"])) for row in table["rows"]] == [
+        (row.label, paper.columns) for row in paper.rows
+    ]
+    for wanted, suffix in {"csv": "csv", "markdown": "md", "latex": "tex"}.items():
+        text = service.http.get(f"{base}/table", params={"format": wanted}).content
+        assert text == service.http.get(f"{base}/artifacts/table.{suffix}").content
+    trial = table["rows"][0]["trials"][0]["id"]
+    assert service.http.get(f"{base}/artifacts/trials/{trial}/model/model.json").status_code == 200
+
+
+@pytest.fixture(scope="module")
+def quick(scenes):
+    """Validated on the source, where so few steps tell a good rate from a bad one."""
+    settings = {"recipe": "self_training", "control": False, "resources": {"cpus": 1}}
+    return scene_job(
+        scenes, test=None, validation=labelled(scenes / "source"), steps={"source": 30}, **settings
+    )
+
+
+def test_a_trial_that_turns_nan_is_shown_and_stops_no_other(service, quick):
+    sweep = service.ended(
+        service.submit({"job": quick, "grid": {"training.learning_rate": [1e30, 0.001]}}), SECONDS
+    )
+    broken, sound = sweep["result"]["rows"]
+    assert (broken["state"], broken["scores"], sweep["result"]["best"]) == ("failed", {}, sound["variant"])
+    assert "NaN" in broken["trials"][0]["error"]
+
+
+def test_a_search_stops_weak_samples_early_and_releases_everything(service, quick):
+    """The third sample's rate is too low to learn anything, and the second's is not."""
+    rates = {"low": 1e-6, "high": 3e-3, "log": True}
+    search = {"ranges": {"training.learning_rate": rates, "steps.round": {"low": 2, "high": 6}}, "samples": 4}
+    sweep = service.ended(service.submit({"job": quick | {"rounds": 2}, "search": search}), SECONDS)
+    assert sweep["state"] == "succeeded", sweep["error"]
+    rows = sweep["result"]["rows"]
+    assert (len(rows), {row["state"] for row in rows}) == (4, {"succeeded", "stopped"})
+    finished = [row for row in rows if row["state"] == "succeeded"]
+    assert (
+        sweep["result"]["best"]
+        == max(finished, key=lambda row: row["scores"]["validation"]["mean"])["variant"]
+    )
+    second_rounds = {
+        event["trial"]
+        for event in trial_events(sweep, "stage_finished")
+        if event["stage"] == "round-2/target-path"
+    }
+    running = 0
+    for event in service.events(sweep["id"], "trial"):
+        running += 1 if event["state"] == "started" else -1
+        assert running <= 2
+    assert second_rounds == {row["trials"][0]["id"] for row in finished}
+    assert_released(service)
+
+
+def test_tpe_goes_on_past_a_sample_that_makes_no_valid_job(service, quick):
+    """`stretch` is refused without a size."""
+    ranges = {"dual_weight": {"low": 0, "high": 1}, "size": [None, [96, 64]], "stretch": [False, True, True]}
+    search = {"ranges": ranges, "samples": 7, "algorithm": "tpe"}
+    rows = service.ended(service.submit({"job": quick | {"rounds": 0}, "search": search}), SECONDS)["result"][
+        "rows"
+    ]
+    invalid = [row["settings"]["stretch"] and not row["settings"]["size"] for row in rows]
+    assert (len(rows), set(invalid)) == (7, {False, True})
+    assert [row["state"] for row in rows] == ["failed" if each else "succeeded" for each in invalid]
+
+
+def test_a_cancelled_search_frees_its_workers_and_resumes_with_the_same_samples(service, quick):
+    search = {"ranges": {"steps.source": {"low": 400, "high": 450}}, "samples": 2}
+    sweep_id = service.submit({"job": quick | {"rounds": 0, "checkpoint_seconds": 0}, "search": search})
+    wait_for(lambda: trial_events(service.job(sweep_id), "losses"))
+    assert service.http.post(f"{route(sweep_id)}/cancel").json()["state"] == "cancelled"
+    assert_released(service)
+    before = service.http.get(f"{route(sweep_id)}/table").json()["rows"]
+    assert {row["state"] for row in before} == {"started"}
+
+    service.http.post(f"{route(sweep_id)}/resume")
+    sweep = service.ended(sweep_id, SECONDS)
+    assert [(row["variant"], row["state"]) for row in sweep["result"]["rows"]] == [
+        (row["variant"], "succeeded") for row in before
+    ]
+    logs = "".join(path.read_text() for path in Path(sweep["folder"]).glob("trials/*/job.log"))
+    assert "Resuming from step" in logs

@@ -1,0 +1,171 @@
+"""Runs a sweep on Ray Tune."""
+
+import logging
+import os
+import tempfile
+from dataclasses import asdict, dataclass
+from itertools import chain
+from typing import Any
+
+import ray
+from ray import tune
+
+from dpl_core.errors import InputError, WorkError
+from dpl_core.plan.compile import Plan
+from dpl_core.plan.costs import Hardware
+from dpl_core.plan.documents import validate
+from dpl_core.run import check_progress
+from dpl_core.store.files import read_json, replacing, write_json
+from dpl_core.sweeps.folder import Record, SweepFolder
+from dpl_core.sweeps.formats import FORMATS
+from dpl_core.sweeps.progress import SweepProgress
+from dpl_core.sweeps.spec import Search, Sweep
+from dpl_core.sweeps.table import build_table
+from dpl_core.sweeps.trials import Trial, identity, known_variants, label_of, trials_of
+from dpl_core.sweeps.workload import CheckedData, describe_workload, plan_variants, with_one_schedule
+from workers.attempt import Attempt
+from workers.search import Point, SampleLog, search_options, search_space, settings_at
+from workers.train import hardware_on_ray
+from workers.trial_runner import TrialRunner
+
+logger = logging.getLogger(__name__)
+
+DIED = "the trial's process died, most often because the machine ran out of memory"
+_TUNE_ENVIRONMENT = {
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",  # Scores go to the table and to MLflow.
+    "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",  # A trial that fails has no score.
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",
+}
+
+
+def run_sweep(attempt: Attempt) -> None:
+    sweep, folder = validate(Sweep, attempt.document), SweepFolder(attempt.folder)
+    variants, data = known_variants(sweep), CheckedData()
+    for trial, *_ in variants:
+        data.add(trial.job, attempt.data_roots, check_progress(folder.events.append))
+    automatic = any(trial.job.preset == "auto" for trial, *_ in variants)
+    runner = TrialRunner(attempt, data, _first_hardware(attempt, folder) if automatic else None)
+    variants = with_one_schedule(variants, data, runner.known_hardware)
+    plans = plan_variants(variants, data, runner.known_hardware)
+    workload = describe_workload(sweep, variants, plans, runner.store)
+    write_json(folder.workload, workload)
+    folder.events.append("planned", **workload)
+    logger.info("%s", workload["summary"])
+
+    for record in folder.records():
+        if record.state in ("started", "failed"):
+            folder.update(record.id, state="waiting", error=None)
+    if sweep.search:
+        _run_search(sweep, sweep.search, runner, variants[0][0])
+    else:
+        _run_grid(sweep, runner, variants, list(chain(*plans)))
+    _write_table(sweep, folder)
+
+
+def _run_grid(sweep: Sweep, runner: TrialRunner, variants: list[list[Trial]], plans: list[Plan]) -> None:
+    folder = runner.folder
+    records = [_enrol(folder, trial) for trial in chain(*variants)]
+    # Seeds share nothing, so with those side by side the first trials need not wait for each other.
+    if unfinished := [record.id for record in records if record.state != "succeeded"]:
+        watcher = _Watcher(sweep, folder, SweepProgress(sweep, folder, runner.store, plans))
+        options = {"max_concurrent_trials": runner.attempt.placement.copies}
+        _tune(sweep, runner, {"trial": tune.grid_search(unfinished)}, options, [watcher])
+
+
+def _run_search(sweep: Sweep, search: Search, runner: TrialRunner, example: Trial) -> None:
+    folder = runner.folder
+    samples, watcher = (
+        SampleLog.of(folder.events),
+        _Watcher(sweep, folder, SweepProgress(sweep, folder, runner.store, [])),
+    )
+    options = search_options(
+        search, list(samples.unrepeated), example.job.seed, runner.attempt.placement.copies
+    )
+    _tune(sweep, runner, search_space(search, example.settings), options, [samples, watcher])
+
+
+def _first_hardware(attempt: Attempt, folder: SweepFolder) -> Hardware:
+    """`auto` chooses for the same hardware in every trial, also after the sweep has moved to other."""
+    if not folder.hardware.exists():
+        write_json(folder.hardware, asdict(hardware_on_ray(attempt)))
+    return Hardware(**read_json(folder.hardware))
+
+
+def _trial(point: Point, runner: TrialRunner, sweep: Sweep) -> None:
+    records = _records_at(sweep, runner.folder, point)
+    if not sweep.search:
+        runner.run_whole(*records)
+    elif any(record.state != "failed" for record in records):
+        runner.run_by_rounds(records)
+
+
+def _enrol(folder: SweepFolder, trial: Trial) -> Record:
+    return folder.enrol(trial.variant, trial.settings, trial.job.document())
+
+
+def _records_at(sweep: Sweep, folder: SweepFolder, point: Point) -> list[Record]:
+    if not sweep.search:
+        return [folder.record(point["trial"])]
+    settings = settings_at(sweep.search, point)
+    try:
+        return [_enrol(folder, trial) for trial in trials_of(sweep, settings)]
+    except InputError as refusal:  # Ranges that are valid at their ends may not be so in between.
+        variant = label_of(settings)
+        records = [folder.enrol(variant, settings, identity(variant, seed)) for seed in sweep.seeds or ()]
+        return [folder.update(record.id, state="failed", error=str(refusal)) for record in records]
+
+
+@dataclass(eq=False)
+class _Watcher(tune.Callback):
+    """Runs in the driver, which outlives its trials."""
+
+    sweep: Sweep
+    folder: SweepFolder
+    progress: SweepProgress
+
+    def on_step_end(self, iteration: int, trials: list[Any], **info: Any) -> None:
+        self.progress.report()
+
+    def on_trial_complete(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
+        self._close(trial.config, "stopped", None)
+
+    def on_trial_error(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
+        self._close(trial.config, "failed", DIED)
+
+    def _close(self, point: Point, state: str, error: str | None) -> None:
+        for record in _records_at(self.sweep, self.folder, point):
+            if record.state in ("waiting", "started"):  # A trial that ended by itself has said how.
+                record = self.folder.update(record.id, state=state, error=error)
+            logger.info("Trial %s (%s): %s", record.id, record.job["name"], record.error or record.state)
+
+
+def _tune(
+    sweep: Sweep, runner: TrialRunner, space: Point, options: dict[str, Any], callbacks: list[Any]
+) -> None:
+    os.environ.update(_TUNE_ENVIRONMENT)
+    ray.init(address="auto", ignore_reinit_error=True)
+    # A trial only drives. With Tune's usual CPU it would keep that from its own workers.
+    trainable = tune.with_resources(
+        tune.with_parameters(_trial, runner=runner, sweep=sweep), tune.PlacementGroupFactory([{"memory": 1}])
+    )
+    with tempfile.TemporaryDirectory(prefix=".tune-", dir=runner.folder.path) as scratch:
+        tune.Tuner(
+            trainable,
+            param_space=space,
+            tune_config=tune.TuneConfig(reuse_actors=True, **options),
+            run_config=tune.RunConfig(
+                name=runner.attempt.id, storage_path=scratch, callbacks=callbacks, verbose=0
+            ),
+        ).fit()
+
+
+def _write_table(sweep: Sweep, folder: SweepFolder) -> None:
+    table, records = build_table(sweep, folder), folder.records()
+    for each in FORMATS.values():
+        with replacing(folder.table(each.suffix)) as draft:
+            draft.write_text(each.write(table), encoding="utf-8", newline="")
+    folder.events.append("progress", stage="table", step=0, steps=1, fraction=1.0, eta_seconds=None)
+    folder.events.append("table_written")
+    if not any(record.state == "succeeded" for record in records):
+        causes = (f"{record.job['name']}: {record.error}" for record in records if record.error)
+        raise WorkError(f"no trial succeeded. {next(causes, 'The log says why.')}")

@@ -1,0 +1,123 @@
+"""A job in MLflow: one run with its model, and a nested run for each stage."""
+
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from importlib.metadata import version
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+import mlflow
+import numpy as np
+from mlflow.models import ModelSignature
+from mlflow.types import ParamSchema, ParamSpec, Schema, TensorSpec
+
+import dpl_core
+from dpl_core.method.metrics import score, scored_indexes
+from dpl_core.store.events import Event
+from dpl_core.store.files import read_json
+from dpl_core.store.folders import JobFolder
+from dpl_core.store.stages import PICTURE, RECORD, Store
+from workers.tracking.runs import find_or_create, log_result, loss_metrics, metric, params
+
+MODEL_REQUIREMENTS = ("numpy", "opencv-python-headless", "pillow", "pydantic", "safetensors", "timm", "torch")
+
+
+@dataclass
+class JobMirror:
+    client: Any
+    experiment_id: str
+    run_id: str
+    job: dict[str, Any]
+    folder: JobFolder
+    store: Store
+    stage_runs: dict[str, str] = field(default_factory=dict)
+
+    def mirror(self, events: Sequence[Event]) -> None:
+        wanted = (event for event in events if event["type"] != "progress")
+        for (kind, _), group in groupby(wanted, lambda event: (event["type"], event.get("key"))):
+            first, *rest = group
+            match kind:
+                case "device":
+                    for name in ("device", "precision"):
+                        self.client.set_tag(self.run_id, f"dpl.{name}", first[name])
+                case "settled":
+                    self._log_choices(first)
+                case "stage_started":
+                    self.client.update_run(self._stage_run(first), status="RUNNING")
+                case "losses":
+                    self._log_losses([first, *rest])
+                case "stage_finished":
+                    self._finish_stage(first)
+                case "results_written":
+                    self._log_results(first)
+
+    def _log_choices(self, event: Event) -> None:
+        """MLflow lets no parameter change, so only the artifact follows a job whose data was replaced."""
+        logged = self.client.get_run(self.run_id).data.params
+        new = [param for param in params(event["settings"]) if param.key not in logged]
+        self.client.log_batch(self.run_id, params=new)
+        self.client.log_dict(self.run_id, {"choices": event["choices"]}, "choices.json")
+
+    def _stage_run(self, event: Event) -> str:
+        key = event["key"]
+        if key not in self.stage_runs:
+            tags = {"mlflow.parentRunId": self.run_id, "dpl.stage": key}
+            self.stage_runs[key] = find_or_create(
+                self.client, self.experiment_id, event["stage"], event["time"], tags
+            )
+        return self.stage_runs[key]
+
+    def _log_losses(self, events: list[Event]) -> None:
+        """In the stage's run and, under the stage's name, in the job's."""
+        for run_id, prefix in (
+            (self._stage_run(events[0]), "loss"),
+            (self.run_id, f"loss/{events[0]['stage']}"),
+        ):
+            self.client.log_batch(run_id, metrics=loss_metrics(events, prefix))
+
+    def _finish_stage(self, event: Event) -> None:
+        run_id, folder = self._stage_run(event), self.store.folder(event["key"])
+        if (folder / RECORD).exists():  # The store may have been emptied during an outage.
+            record = read_json(folder / RECORD)
+            figures = {
+                name: value for name, value in record["summary"].items() if isinstance(value, int | float)
+            }
+            if "confusion" in record["summary"]:
+                classes = self.job["classes"]
+                scored = scored_indexes(classes, self.job["score_classes"])
+                # Not `miou`, so that sorting by that compares jobs alone.
+                figures["stage_miou"] = score(np.array(record["summary"]["confusion"]), classes, scored)[
+                    "miou"
+                ]
+            metrics = [metric(name, value, event) for name, value in figures.items()]
+            self.client.log_batch(run_id, metrics=metrics, params=params(record["recipe"]))
+        if (folder / PICTURE).exists():
+            self.client.log_artifact(run_id, str(folder / PICTURE))
+            self.client.log_artifact(self.run_id, str(folder / PICTURE), f"pictures/{event['stage']}")
+        self.client.set_tag(run_id, "dpl.cached", event["cached"])
+        self.client.set_terminated(run_id, "FINISHED", end_time=int(event["time"] * 1000))
+
+    def _log_results(self, event: Event) -> None:
+        log_result(self.client, self.run_id, self.folder, event)
+        with tempfile.TemporaryDirectory() as scratch:
+            _save_pyfunc(self.folder.model, Path(scratch, "model"))
+            self.client.log_artifacts(self.run_id, str(Path(scratch, "model")), "model")
+
+
+def _save_pyfunc(model: Path, path: Path) -> None:
+    """With `dpl_core` inside, so that the model loads where dpl-service is not installed."""
+    pixel_type = np.dtype("uint16" if read_json(model / "model.json")["white_level"] else "uint8")
+    mlflow.pyfunc.save_model(
+        str(path),
+        loader_module="dpl_core.results.pyfunc",
+        data_path=str(model),
+        code_paths=[str(Path(dpl_core.__file__).parent)],
+        pip_requirements=[f"{name}=={version(name).partition('+')[0]}" for name in MODEL_REQUIREMENTS],
+        signature=ModelSignature(
+            inputs=Schema([TensorSpec(pixel_type, (-1, -1, -1, 3))]),
+            outputs=Schema([TensorSpec(np.dtype("uint8"), (-1, -1, -1))]),
+            params=ParamSchema([ParamSpec("dual", "boolean", False)]),
+        ),
+    )

@@ -1,0 +1,141 @@
+"""Runs, parameters and metrics, as jobs and sweeps both need them."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from mlflow.entities import Metric, Param
+from mlflow.exceptions import MlflowException
+
+from dpl_core.store.events import Event
+from dpl_core.store.files import read_json
+from dpl_core.store.folders import JobFolder
+
+EXPERIMENT = "dpl"
+MAX_PARAM_LENGTH = 6000
+RUN_STATUS = {"succeeded": "FINISHED", "failed": "FAILED", "cancelled": "KILLED", "stopped": "KILLED"}
+BY_CLASS = ("iou", "predicted_shares", "class_accuracy")
+
+
+def open_run(client: Any, job_id: str, document: dict[str, Any], created_at: float) -> tuple[str, str]:
+    """The ids of the job's experiment and run, which are made if need be."""
+    experiment = client.get_experiment_by_name(EXPERIMENT)
+    if experiment and experiment.lifecycle_stage == "deleted":
+        client.restore_experiment(experiment.experiment_id)
+    experiment_id = experiment.experiment_id if experiment else client.create_experiment(EXPERIMENT)
+    # Without this the UI takes the experiment for one about language models, and hides the runs.
+    client.set_experiment_tag(experiment_id, "mlflow.experimentKind", "custom_model_development")
+    run_id = find_or_create(client, experiment_id, document["name"], created_at, {"dpl.job": job_id})
+    client.log_batch(run_id, params=params(document))
+    return experiment_id, run_id
+
+
+def is_gone(error: Exception) -> bool:
+    """Whether someone has deleted the run, so that trying again is of no use."""
+    return isinstance(error, MlflowException) and (
+        error.error_code == "RESOURCE_DOES_NOT_EXIST" or "must be in the 'active' state" in error.message
+    )
+
+
+def metric_names(classes: Sequence[str]) -> dict[str, str]:
+    """A distinct name that MLflow accepts for each class. Plain names stay as they are."""
+    names = {name: name for name in classes if re.fullmatch(r"\w([\w -]*\w)?", name)}
+    for name in classes:
+        if name not in names:
+            plain = re.sub(r"[^\w-]+", " ", name).strip() or "class"
+            while plain.casefold() in {taken.casefold() for taken in names.values()}:
+                plain += "_"
+            names[name] = plain
+    return names
+
+
+def _result_metrics(result: dict[str, Any], event: Event) -> Iterator[Metric]:
+    names = metric_names(result["classes"])
+    for model, scores in result["scores"].items():
+        prefix = "" if model == "adapted" else f"{model}/"
+        yield metric(f"{prefix}miou", scores["miou"], event)
+        yield from (metric(f"{prefix}iou/{names[name]}", iou, event) for name, iou in scores["iou"].items())
+    if validation := result["rounds"][result["selected_round"]].get("validation"):
+        yield metric("validation_miou", validation["miou"], event)
+    for model, gain in result["gains"].items():
+        yield metric(f"gain_over/{model}", gain["miou"], event)
+    for entry in result["rounds"]:
+        parts = {name: part for name, part in entry.items() if isinstance(part, dict)}
+        for name, value in _flattened(_renamed(parts, names), "/"):
+            if value is not None:
+                yield metric(f"rounds/{name}", value, event, entry["round"])
+
+
+def _renamed(figures: dict[str, Any], names: dict[str, str]) -> dict[str, Any]:
+    """With the names that MLflow accepts, wherever figures are given by class."""
+    return {
+        key: {names[name]: figure for name, figure in value.items()}
+        if key in BY_CLASS
+        else _renamed(value, names)
+        if isinstance(value, dict)
+        else value
+        for key, value in figures.items()
+    }
+
+
+def set_state(client: Any, experiment_id: str, run_id: str, state: str, error: str | None) -> None:
+    """A run that ends takes its unfinished nested runs with it."""
+    client.set_tag(run_id, "dpl.state", state)
+    client.set_tag(run_id, "dpl.error", (error or "")[:MAX_PARAM_LENGTH])
+    if state not in RUN_STATUS:
+        client.update_run(run_id, status="RUNNING")
+        return
+    unfinished = f"tags.`mlflow.parentRunId` = '{run_id}' and attributes.status = 'RUNNING'"
+    for run in client.search_runs([experiment_id], unfinished):
+        client.set_terminated(run.info.run_id, RUN_STATUS[state])
+    client.set_terminated(run_id, RUN_STATUS[state])
+
+
+def loss_metrics(events: Iterable[Event], prefix: str) -> list[Metric]:
+    return [
+        metric(f"{prefix}/{name}", value, event, event["step"])
+        for event in events
+        for name, value in event["losses"].items()
+    ]
+
+
+def log_result(client: Any, run_id: str, folder: JobFolder, event: Event) -> None:
+    result = read_json(folder.result)
+    client.log_batch(run_id, metrics=list(_result_metrics(result, event)))
+    client.set_tag(run_id, "mlflow.note.content", result["verdict"])
+    for path in filter(Path.exists, (folder.result, folder.report, folder.scores)):
+        client.log_artifact(run_id, str(path))
+
+
+def find_or_create(
+    client: Any, experiment_id: str, name: str, started_at: float, tags: dict[str, str]
+) -> str:
+    query = " and ".join(f"tags.`{tag}` = '{value}'" for tag, value in tags.items())
+    if found := client.search_runs([experiment_id], query, max_results=1):
+        return found[0].info.run_id
+    return client.create_run(experiment_id, int(started_at * 1000), tags, name).info.run_id
+
+
+def metric(name: str, value: float, event: Event, step: int = 0) -> Metric:
+    return Metric(name, float(value), int(event["time"] * 1000), step)
+
+
+def params(document: dict[str, Any]) -> list[Param]:
+    return [
+        Param(
+            name,
+            (value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))[:MAX_PARAM_LENGTH],
+        )
+        for name, value in _flattened(document, ".")
+        if value is not None
+    ]
+
+
+def _flattened(document: dict[str, Any], separator: str) -> Iterator[tuple[str, Any]]:
+    for name, value in document.items():
+        if isinstance(value, dict) and name != "mapping":  # A mapping's keys are not valid names.
+            yield from ((f"{name}{separator}{inner}", item) for inner, item in _flattened(value, separator))
+        else:
+            yield name, value

@@ -1,0 +1,105 @@
+"""What one Ray Tune trial does: it drives jobs, which train through Ray Train."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from statistics import fmean
+
+from filelock import FileLock
+from ray import tune
+
+from dpl_core.errors import InputError, WorkError, describe
+from dpl_core.plan.costs import Hardware
+from dpl_core.plan.documents import validate
+from dpl_core.plan.spec import Job
+from dpl_core.plan.stages import with_inputs
+from dpl_core.results.selection import score_of
+from dpl_core.run import conclude_job, plan_job
+from dpl_core.store.stages import Store
+from dpl_core.sweeps.folder import Record, SweepFolder
+from dpl_core.sweeps.workload import CheckedData
+from workers.attempt import Attempt
+from workers.logs import log_to
+from workers.train import Trainer
+
+logger = logging.getLogger(__name__)
+
+ROUND, SCORE = "round", "validation_miou"  # What a search reports to Tune.
+
+
+@dataclass(frozen=True)
+class TrialRunner:
+    attempt: Attempt
+    data: CheckedData
+    hardware: Hardware | None  # Only `auto` asks for it.
+
+    @property
+    def folder(self) -> SweepFolder:
+        return SweepFolder(self.attempt.folder)
+
+    @property
+    def store(self) -> Store:
+        return Store(self.attempt.store)
+
+    def known_hardware(self) -> Hardware:
+        assert self.hardware
+        return self.hardware
+
+    def run_whole(self, record: Record) -> None:
+        with self._running([record]):
+            self._conclude(record, self._trainer(record))
+
+    def run_by_rounds(self, records: Sequence[Record]) -> None:
+        """A sample's seeds go round by round together, so that Tune stops or keeps them all."""
+        with self._running(records):
+            trainers = [self._trainer(record) for record in records]
+            last = len(trainers[0].plan.rounds) - 1
+            for number in range(min(1, last), last + 1):
+                scores = [self._validate(*pair, number) for pair in zip(records, trainers, strict=True)]
+                if number == last:  # Before the report, from which a stopped trial never returns.
+                    for record, trainer in zip(records, trainers, strict=True):
+                        self._conclude(record, trainer)
+                tune.report({ROUND: number, SCORE: fmean(scores)})
+
+    @contextmanager
+    def _running(self, records: Sequence[Record]) -> Iterator[None]:
+        """The locks make a sample that is drawn twice wait for itself."""
+        with ExitStack() as locks:
+            for record in records:
+                locks.enter_context(FileLock(self.folder.trial(record.id).path / ".lock"))
+                if self.folder.record(record.id).state != "succeeded":
+                    self.folder.update(record.id, state="started", error=None)
+            try:
+                yield
+            except Exception as error:
+                logger.error("%s", describe(error), exc_info=not isinstance(error, InputError | WorkError))
+                for record in records:
+                    if self.folder.record(record.id).state == "started":
+                        self.folder.update(record.id, state="failed", error=describe(error))
+                raise
+
+    def _trainer(self, record: Record) -> Trainer:
+        folder, job = self.folder.trial(record.id), validate(Job, record.job)
+        log_to(folder.log)
+        self.data.add(
+            job, self.attempt.data_roots, lambda *_: None
+        )  # Nothing has checked a drawn sample's paths.
+        plan = plan_job(job, self.data.of(job), self.store, folder, self.known_hardware, folder.events.append)
+        return Trainer(plan, self.attempt.model_copy(update={"folder": folder.path}))
+
+    def _validate(self, record: Record, trainer: Trainer, number: int) -> float:
+        """The best validation score up to a round. No test label is read on the way."""
+        log_to(trainer.attempt.job_folder.log)
+        stages = [evaluations["validation"] for evaluations in trainer.plan.rounds[: number + 1]]
+        trainer.complete(with_inputs(stages))
+        scores = [score_of(trainer.plan, self.store, stage)["miou"] for stage in stages]
+        self.folder.update(record.id, validation=scores)
+        return max(scores)
+
+    def _conclude(self, record: Record, trainer: Trainer) -> None:
+        folder = trainer.attempt.job_folder
+        log_to(folder.log)
+        trainer.complete(trainer.plan.stages)
+        conclude_job(trainer.plan, self.store, folder, folder.events.append)
+        self.folder.update(record.id, state="succeeded")
