@@ -71,6 +71,7 @@ def job_view(service: Context, job: JobRow) -> JobView:
     folder, is_sweep = SweepFolder(service.settings.job_folder(job.id).path), job.kind == "sweep"
     result = folder.table("json") if is_sweep else folder.result
     page = f"{service.mlflow_url}/#/experiments/{job.mlflow_experiment_id}/runs/{job.mlflow_run_id}"
+    page += "?workflowType=machine_learning"  # Else the UI opens in its view for language models.
     progress = folder.events.latest("progress", job.log_offset) if job.state != State.QUEUED else None
     if progress and job.state != State.RUNNING:
         progress["eta_seconds"] = None

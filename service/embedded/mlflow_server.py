@@ -32,6 +32,7 @@ def mlflow_server(settings: Settings) -> Iterator[Server]:
         **{name: value for name, value in os.environ.items() if not name.startswith("MLFLOW_")},
         **QUIET,
         "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",  # Saves a dozen processes and 3 GB.
+        "MLFLOW_ENABLE_AI_GATEWAY": "false",  # A proxy to outside services, with no login before it.
         "PATH": str(folder),  # It would call Docker at start, if it found it.
     }
     with running(command, environment, folder) as process:
