@@ -17,7 +17,7 @@ from dpl_core.errors import InputError, WorkError, describe
 from dpl_core.plan.compile import Plan
 from dpl_core.plan.costs import Hardware
 from dpl_core.plan.effort import efforts
-from dpl_core.plan.stages import Stage
+from dpl_core.plan.keys import Stage
 from dpl_core.run import execute_plan
 from dpl_core.store.claims import turns
 from dpl_core.store.stages import Store

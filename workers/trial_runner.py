@@ -12,8 +12,8 @@ from ray import tune
 from dpl_core.errors import InputError, WorkError, describe
 from dpl_core.plan.costs import Hardware
 from dpl_core.plan.documents import validate
+from dpl_core.plan.keys import with_inputs
 from dpl_core.plan.spec import Job
-from dpl_core.plan.stages import with_inputs
 from dpl_core.results.selection import score_of
 from dpl_core.run import conclude_job, plan_job
 from dpl_core.store.stages import Store

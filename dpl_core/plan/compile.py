@@ -6,20 +6,11 @@ from functools import cached_property
 
 from dpl_core.data.check import JobData
 from dpl_core.data.sets import HeldOutLabels, Images, SourceLabels
+from dpl_core.plan.keys import Stage, with_inputs
 from dpl_core.plan.recipes import RECIPES
 from dpl_core.plan.setup import Adaptation, Round, Setup
 from dpl_core.plan.spec import Job
-from dpl_core.plan.stages import (
-    Evaluate,
-    Label,
-    Stage,
-    Threshold,
-    TrainSegmenter,
-    Translate,
-    Voter,
-    originals,
-    with_inputs,
-)
+from dpl_core.plan.stages import Evaluate, Label, Threshold, TrainSegmenter, Translate, Voter, originals
 from dpl_core.plan.start import starting_point
 
 HELD_OUT_IMAGES = 20  # At most, and at most one source image in this many.

@@ -4,16 +4,8 @@ from collections.abc import Sequence
 from math import prod
 
 from dpl_core.data.sets import Images
-from dpl_core.plan.stages import (
-    Evaluate,
-    Label,
-    Stage,
-    TrainSegmenter,
-    TrainTranslator,
-    Translate,
-    View,
-    originals,
-)
+from dpl_core.plan.keys import Stage
+from dpl_core.plan.stages import Evaluate, Label, TrainSegmenter, TrainTranslator, Translate, View, originals
 
 # Cost per pixel, in forward passes of the segmenter; fitted to the compact preset on a CPU.
 SOURCE_STEP = 3.0

@@ -1,18 +1,13 @@
-"""The five kinds of stage. A stage's key is a hash of all that changes its result, and of nothing else."""
+"""The five kinds of stage, and their parts."""
 
 from __future__ import annotations
 
-import hashlib
-import json
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, fields, is_dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, ClassVar, Literal
-
-from pydantic import BaseModel
+from typing import Any, Literal
 
 from dpl_core.data.sets import HeldOutLabels, Images, SourceLabels
+from dpl_core.plan.keys import Stage
 from dpl_core.plan.settings import (
     Adversarial,
     Augmentation,
@@ -24,30 +19,6 @@ from dpl_core.plan.settings import (
 )
 
 Direction = Literal["source_to_target", "target_to_source"]
-
-
-@dataclass(frozen=True, eq=False)
-class Stage:
-    """Fields with `compare=False`, here and in the parts of a stage, stay out of the key."""
-
-    version: ClassVar[int] = 1  # Raise a kind's version whenever its code starts to give other results.
-
-    name: str = field(compare=False)
-
-    @property
-    def kind(self) -> str:
-        return type(self).__name__
-
-    @cached_property
-    def recipe(self) -> dict[str, Any]:
-        return {"kind": self.kind, "version": self.version, **_keyed_fields(self)}
-
-    @cached_property
-    def key(self) -> str:
-        return hashlib.sha256(json.dumps(self.recipe, sort_keys=True).encode()).hexdigest()[:32]
-
-    def inputs(self) -> Iterator[Stage]:
-        return _stages_within(self)
 
 
 @dataclass(frozen=True)
@@ -218,44 +189,3 @@ class Evaluate(Stage):
 
 def is_training(stage: Stage) -> bool:
     return isinstance(stage, TrainSegmenter | TrainTranslator) and stage.steps > 0
-
-
-def with_inputs(wanted: Iterable[Stage]) -> tuple[Stage, ...]:
-    """Each stage once, after all that it needs."""
-    ordered: dict[str, Stage] = {}
-
-    def add(stages: Iterable[Stage]) -> None:
-        for stage in stages:
-            if stage.key not in ordered:
-                add(stage.inputs())
-                ordered[stage.key] = stage
-
-    add(wanted)
-    return tuple(ordered.values())
-
-
-def _keyed_fields(instance: Any) -> dict[str, Any]:
-    return {part.name: _keyed(getattr(instance, part.name)) for part in fields(instance) if part.compare}
-
-
-def _keyed(value: Any) -> Any:
-    if isinstance(value, Stage):
-        return value.key
-    if isinstance(value, BaseModel):
-        return _keyed(value.model_dump())
-    if is_dataclass(value):
-        return _keyed_fields(value)
-    if isinstance(value, dict):
-        return {name: _keyed(item) for name, item in value.items()}
-    if isinstance(value, tuple):
-        return [_keyed(item) for item in value]
-    # A default of 10 and a typed 10.0 are the same setting.
-    return int(value) if isinstance(value, float) and value.is_integer() else value
-
-
-def _stages_within(value: Any) -> Iterator[Stage]:
-    if is_dataclass(value):
-        value = tuple(getattr(value, part.name) for part in fields(value) if part.compare)
-    if isinstance(value, tuple):
-        for part in value:
-            yield from [part] if isinstance(part, Stage) else _stages_within(part)

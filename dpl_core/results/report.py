@@ -12,7 +12,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from dpl_core.data.pictures import PALETTE, examples, overlay, sheet, viewable
 from dpl_core.method.metrics import mean_iou, scored_indexes
 from dpl_core.plan.compile import Evaluations, Plan
-from dpl_core.plan.stages import Evaluate, Stage
+from dpl_core.plan.keys import Stage
+from dpl_core.plan.stages import Evaluate
 from dpl_core.results.model import Model
 from dpl_core.results.scores import Result, headline_evaluations, image_overlaps
 from dpl_core.results.selection import confusion_of

@@ -9,7 +9,7 @@ from contextlib import ExitStack, suppress
 
 from filelock import FileLock, Timeout
 
-from dpl_core.plan.stages import Stage
+from dpl_core.plan.keys import Stage
 from dpl_core.store.stages import Store
 
 POLL_SECONDS = 1.0

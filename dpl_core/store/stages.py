@@ -10,7 +10,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from dpl_core.plan.stages import Stage
+from dpl_core.plan.keys import Stage
 from dpl_core.store.files import flush, read_json, write_json
 
 FORMAT = 1

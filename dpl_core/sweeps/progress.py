@@ -7,7 +7,7 @@ from functools import cached_property
 
 from dpl_core.plan.compile import Plan
 from dpl_core.plan.effort import efforts
-from dpl_core.plan.stages import Stage, with_inputs
+from dpl_core.plan.keys import Stage, with_inputs
 from dpl_core.store.events import Event
 from dpl_core.store.stages import Store
 from dpl_core.sweeps.folder import SweepFolder

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from dpl_core.plan.effort import efforts, share_of_effort
-from dpl_core.plan.stages import Stage
+from dpl_core.plan.keys import Stage
 from dpl_core.store.events import Event
 
 logger = logging.getLogger(__name__)

@@ -6,7 +6,8 @@ from contextlib import nullcontext
 from typing import Any
 
 from dpl_core.errors import WorkError
-from dpl_core.plan.stages import Evaluate, Label, Stage, TrainSegmenter, TrainTranslator, Translate
+from dpl_core.plan.keys import Stage
+from dpl_core.plan.stages import Evaluate, Label, TrainSegmenter, TrainTranslator, Translate
 from dpl_core.store.events import Event
 from dpl_core.store.stages import Store, Summary
 from dpl_core.tasks.evaluate import evaluate
