@@ -7,9 +7,11 @@ import pytest
 import yaml
 from mlflow import MlflowClient
 
+from dpl_core.store.claims import turns
 from dpl_core.store.events import EventLog
+from dpl_core.store.stages import Store
 from dpl_core.sweeps.papers import TABLES
-from tests.helpers import dpl, labelled, scene_job, wait_for
+from tests.helpers import dpl, labelled, plan_of, scene_job, wait_for
 from tests.service.serving import route, serve
 
 pytestmark = pytest.mark.slow
@@ -27,7 +29,7 @@ def service(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def job(scenes):
-    audited = {"audit_labels": str(scenes / "target/labels")}
+    audited = {"images": str(scenes / "test/images"), "audit_labels": str(scenes / "test/labels")}
     return scene_job(scenes, target=audited, resources={"cpus": 1})
 
 
@@ -54,7 +56,7 @@ def assert_released(service):
     wait_for(lambda: not held() and not service.workers(), seconds=30)
 
 
-def test_trials_compute_shared_stages_once_and_wait_without_workers(service, weights):
+def test_trials_compute_shared_stages_once(service, weights):
     assert (weights["state"], weights["placement"]["copies"]) == ("succeeded", 2), weights["error"]
     assert weights["workload"]["trainings"] == {"separately": 49, "needed": 19, "shared": 30, "stored": 0}
     computed = [event for event in trial_events(weights, "stage_finished") if not event["cached"]]
@@ -63,20 +65,30 @@ def test_trials_compute_shared_stages_once_and_wait_without_workers(service, wei
     assert [
         counts[name] for name in ("naive-translator", "warmup-1/target-path", "dpit", "round-1/target-path")
     ] == [1, 1, 1, 7]
-
-    wait = next(
-        event for event in trial_events(weights, "progress") if event["stage"] == "waiting for source"
-    )
-    source_done = next(event["time"] for event in computed if event["stage"] == "source")
-    assert (
-        min(
-            event["time"]
-            for event in trial_events(weights, "worker_started")
-            if event["trial"] == wait["trial"]
-        )
-        > source_done
-    )
     assert_released(service)
+
+
+def test_trials_have_no_workers_while_another_run_computes_their_stage(service, job):
+    other_run = turns(
+        Store(service.home / "store"), plan_of(job | {"seed": 7, "control": False}).stages, print
+    )
+    next(other_run)
+    sweep_id = service.submit(
+        {"job": job | {"control": False}, "seeds": [7], "grid": {"dual_weight": [0.4, 0.6]}}
+    )
+
+    def waiting():
+        return {
+            event["trial"]
+            for event in trial_events(service.job(sweep_id), "progress")
+            if event["stage"] == "waiting for source"
+        }
+
+    wait_for(lambda: len(waiting()) == 2)
+    assert service.workers() == trial_events(service.job(sweep_id), "worker_started") == []
+    service.http.post(f"{route(sweep_id)}/cancel")
+    assert_released(service)
+    other_run.close()
 
 
 def test_mlflow_has_a_parent_run_whose_trials_sort_by_miou(service, weights):

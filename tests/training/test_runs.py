@@ -92,7 +92,7 @@ def test_stored_pseudo_labels_match_their_summary_and_quantile(trained):
     assert np.bincount(labels.ravel(), minlength=256)[:6].tolist() == summary["labelled_pixels"]
     assert summary["coverage"] == pytest.approx(100 * (labels != 255).mean())
     for won, kept, threshold in zip(
-        summary["predicted_pixels"], summary["labelled_pixels"], summary["thresholds"], strict=True
+        summary["predicted_pixels"], summary["labelled_pixels"], summary["thresholds"][0], strict=True
     ):
         assert kept >= 0.7 * won - 1
         assert threshold > 0.89 or kept <= 0.71 * won + 1
