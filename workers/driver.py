@@ -5,13 +5,13 @@ import sys
 from functools import partial
 from pathlib import Path
 
-from dpl_core.errors import InputError, WorkError, describe
+from dpl_core.errors import InputError, describe
 from dpl_core.plan.documents import validate
 from dpl_core.plan.spec import Job
 from dpl_core.run import run_job
 from dpl_core.store.stages import Store
 from workers.attempt import OUTCOME, Attempt
-from workers.logs import log_to
+from workers.logs import log_failure, log_to
 from workers.train import hardware_on_ray, train_on_ray
 
 logger = logging.getLogger("workers.driver")
@@ -24,7 +24,7 @@ def drive(attempt: Attempt) -> bool:
     try:
         (_drive_sweep if attempt.kind == "sweep" else _drive_job)(attempt)
     except Exception as error:
-        logger.error("%s", describe(error), exc_info=not isinstance(error, InputError | WorkError))
+        log_failure(error)
         kind = "input" if isinstance(error, InputError) else "work"
         folder.events.append(OUTCOME, attempt=attempt.id, error={"kind": kind, "message": describe(error)})
         return False

@@ -3,6 +3,8 @@
 import logging
 from pathlib import Path
 
+from dpl_core.errors import InputError, WorkError, describe
+
 
 def log_to(path: Path) -> None:
     """From now on, and in place of any earlier file."""
@@ -14,3 +16,10 @@ def log_to(path: Path) -> None:
             earlier.close()
         logger.handlers = [handler]
         logger.setLevel(logging.INFO)
+
+
+def log_failure(error: Exception) -> None:
+    """Only a bug gets a traceback."""
+    logging.getLogger(__name__).error(
+        "%s", describe(error), exc_info=not isinstance(error, InputError | WorkError)
+    )

@@ -64,8 +64,8 @@ def run_sweep(attempt: Attempt) -> None:
 
 def _run_grid(sweep: Sweep, runner: TrialRunner, variants: list[list[Trial]], plans: list[Plan]) -> None:
     folder = runner.folder
-    records = [_enrol(folder, trial) for trial in chain(*variants)]
     # Seeds share nothing, so with those side by side the first trials need not wait for each other.
+    records = [_enrol(folder, trial) for trial in chain(*variants)]
     if unfinished := [record.id for record in records if record.state != "succeeded"]:
         watcher = _Watcher(sweep, folder, SweepProgress(sweep, folder, runner.store, plans))
         options = {"max_concurrent_trials": runner.attempt.placement.copies}

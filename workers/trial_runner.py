@@ -1,6 +1,5 @@
 """What one Ray Tune trial does: it drives jobs, which train through Ray Train."""
 
-import logging
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -9,7 +8,7 @@ from statistics import fmean
 from filelock import FileLock
 from ray import tune
 
-from dpl_core.errors import InputError, WorkError, describe
+from dpl_core.errors import describe
 from dpl_core.plan.costs import Hardware
 from dpl_core.plan.documents import validate
 from dpl_core.plan.keys import with_inputs
@@ -20,10 +19,8 @@ from dpl_core.store.stages import Store
 from dpl_core.sweeps.folder import Record, SweepFolder
 from dpl_core.sweeps.workload import CheckedData
 from workers.attempt import Attempt
-from workers.logs import log_to
+from workers.logs import log_failure, log_to
 from workers.train import Trainer
-
-logger = logging.getLogger(__name__)
 
 ROUND, SCORE = "round", "validation_miou"  # What a search reports to Tune.
 
@@ -73,7 +70,7 @@ class TrialRunner:
             try:
                 yield
             except Exception as error:
-                logger.error("%s", describe(error), exc_info=not isinstance(error, InputError | WorkError))
+                log_failure(error)
                 for record in records:
                     if self.folder.record(record.id).state == "started":
                         self.folder.update(record.id, state="failed", error=describe(error))
@@ -82,9 +79,8 @@ class TrialRunner:
     def _trainer(self, record: Record) -> Trainer:
         folder, job = self.folder.trial(record.id), validate(Job, record.job)
         log_to(folder.log)
-        self.data.add(
-            job, self.attempt.data_roots, lambda *_: None
-        )  # Nothing has checked a drawn sample's paths.
+        # Nothing has checked a drawn sample's paths.
+        self.data.add(job, self.attempt.data_roots, lambda *_: None)
         plan = plan_job(job, self.data.of(job), self.store, folder, self.known_hardware, folder.events.append)
         return Trainer(plan, self.attempt.model_copy(update={"folder": folder.path}))
 

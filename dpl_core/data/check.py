@@ -127,6 +127,11 @@ def path_problems(job: Job, roots: Roots) -> list[str]:
     return problems
 
 
+def require_paths(job: Job, roots: Roots) -> None:
+    if problems := path_problems(job, roots):
+        raise InputError(*problems)
+
+
 def _audit_data(job: Job) -> LabelledData:
     """Audit labels may cover only some target images."""
     keys = job.target.model_dump(include={"mapping", "table", "unmapped", "channel"}, exclude_none=True)

@@ -33,7 +33,7 @@ def require_usable_start(job: Job) -> None:
         raise InputError(f"{path} is not a file; name a backbone's file or a model's folder")
     if job.steps.source == 0 and not (model and model.head_trained):
         raise InputError(f"{path} holds no trained head, so steps.source cannot be 0")
-    if model and [name.casefold() for name in model.classes] != [name.casefold() for name in job.classes]:
+    if model and not model.has_classes(job.classes):
         raise InputError(f"the job's classes differ from the model's, which are {', '.join(model.classes)}")
     if model and job.preset != "auto":
         _require_same_network(job, model)

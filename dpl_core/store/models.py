@@ -48,6 +48,10 @@ class Description(BaseModel):
     def architecture(self) -> Architecture:
         return Architecture(self.backbone, self.head_width, len(self.classes), self.head, self.early_stride)
 
+    def has_classes(self, classes: tuple[str, ...]) -> bool:
+        """The same names in the same order, whatever their case."""
+        return [name.casefold() for name in self.classes] == [name.casefold() for name in classes]
+
 
 def read_description(folder: Path) -> Description:
     file = folder / DESCRIPTION_FILE

@@ -4,9 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from dpl_core.data.check import CheckProgress, JobData, check_job, path_problems
+from dpl_core.data.check import CheckProgress, JobData, check_job, require_paths
 from dpl_core.data.listing import Roots
-from dpl_core.errors import InputError
 from dpl_core.plan.compile import Plan, compile_plan
 from dpl_core.plan.costs import Hardware
 from dpl_core.plan.documents import merge, validate
@@ -25,8 +24,7 @@ class CheckedData:
     by_blocks: dict[str, JobData] = field(default_factory=dict)
 
     def add(self, job: Job, roots: Roots, progress: CheckProgress) -> None:
-        if problems := path_problems(job, roots):  # Its weights may be others than the last job's.
-            raise InputError(*problems)
+        require_paths(job, roots)  # Its weights may be others than the last job's.
         if _blocks(job) not in self.by_blocks:
             self.by_blocks[_blocks(job)] = check_job(job, roots, progress).data()
 

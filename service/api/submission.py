@@ -1,17 +1,14 @@
 """Submitting jobs and sweeps."""
 
-from collections.abc import Iterable
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Header, HTTPException, Request, Response
 
-from dpl_core.data.check import path_problems
-from dpl_core.errors import InputError
+from dpl_core.data.check import require_paths
 from dpl_core.limits import MAX_DOCUMENT_BYTES
 from dpl_core.plan.documents import Document, parse_document, resolve_job
-from dpl_core.plan.spec import Job
 from dpl_core.sweeps.trials import known_variants, resolve_sweep
-from service.api.context import Context, Service
+from service.api.context import Service
 from service.api.schemas import JobView, job_view
 from service.jobs import transitions
 
@@ -51,7 +48,7 @@ def submit_job(
 ) -> JobView:
     """Checks the document and its paths now. The job itself reads every file before it trains."""
     job = resolve_job(body)
-    _require_paths(service, [job])
+    require_paths(job, service.settings.data_root)
     row = transitions.create(service.database, "job", job.document(), idempotency_key)
     response.headers["Location"] = f"/v1/jobs/{row.id}"
     return job_view(service, row)
@@ -63,13 +60,8 @@ def submit_sweep(
 ) -> JobView:
     """Checks every variant's document and paths now. `workload` follows once the files have been read."""
     sweep = resolve_sweep(body)
-    _require_paths(service, (trial.job for trial, *_ in known_variants(sweep)))
+    for trial, *_ in known_variants(sweep):
+        require_paths(trial.job, service.settings.data_root)
     row = transitions.create(service.database, "sweep", sweep.model_dump(mode="json"), idempotency_key)
     response.headers["Location"] = f"/v1/sweeps/{row.id}"
     return job_view(service, row)
-
-
-def _require_paths(service: Context, jobs: Iterable[Job]) -> None:
-    for job in jobs:
-        if problems := path_problems(job, service.settings.data_root):
-            raise InputError(*problems)

@@ -71,7 +71,7 @@ def evaluate(
         resolved = read_job(job, overrides or [])
         if images or labels or resolved.test is None:
             raise InputError("give either a job that has a 'test' block, or --images and --labels")
-        if [name.casefold() for name in resolved.classes] != [name.casefold() for name in loaded.classes]:
+        if not loaded.description.has_classes(resolved.classes):
             raise InputError(
                 f"classes: the job's differ from the model's, which are {', '.join(loaded.classes)}"
             )
