@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-all lint install
+.PHONY: demo test test-all soak lint install
 
 demo: install
 	$(BIN)/dpl demo
@@ -11,6 +11,9 @@ test: install
 
 test-all: install
 	$(BIN)/pytest
+
+soak: install
+	$(BIN)/python -m tests.soak $(SEED)
 
 lint: install
 	$(BIN)/ruff check .

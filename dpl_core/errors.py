@@ -1,5 +1,23 @@
 """Errors that are shown to users as they are, without a traceback."""
 
+import errno
+import os
+from collections.abc import Iterator
+
+FULL_DISK = "the disk is full. Free some room, for example with `dpl gc`, and resume the job."
+OUT_OF_MEMORY = (
+    "out of memory. Lower training.batch, training.crop or size (translator.batch or translator.crop for a "
+    "translator), or share the batch among more resources.workers, and submit the job again."
+)
+UNEXPECTED = (
+    "This was not foreseen: report it with the traceback in the log. Once it is mended, resume the job."
+)
+# By their words, since torch, safetensors and Ray each wrap these in errors of their own.
+_SIGNS = {
+    FULL_DISK: (os.strerror(errno.ENOSPC), os.strerror(errno.EDQUOT)),
+    OUT_OF_MEMORY: ("MemoryError", "can't allocate memory", "backend out of memory", "Insufficient memory"),
+}
+
 
 class InputError(Exception):
     """The job or its files are at fault. Each problem names the field or file, and the remedy."""
@@ -16,7 +34,27 @@ class WorkError(Exception):
     """Valid work could not be finished. The message gives the cause and the remedy."""
 
 
+class InterruptionError(WorkError):
+    """A process or node died under the work, which may well succeed when it is tried again."""
+
+
+class StoppedError(WorkError):
+    """The job has been paused, cancelled or given to another attempt."""
+
+
 def describe(error: BaseException) -> str:
     if isinstance(error, InputError | WorkError):
         return str(error)
-    return f"{type(error).__name__}: {error}"
+    return shortage(error) or f"{type(error).__name__}: {error}. {UNEXPECTED}"
+
+
+def shortage(error: BaseException) -> str | None:
+    """`FULL_DISK` or `OUT_OF_MEMORY`, if that lies behind an error."""
+    text = " ".join(f"{type(each).__name__} {each}" for each in _chain(error))
+    return next((message for message, signs in _SIGNS.items() if any(sign in text for sign in signs)), None)
+
+
+def _chain(error: BaseException | None) -> Iterator[BaseException]:
+    while error:
+        yield error
+        error = error.__cause__ or error.__context__

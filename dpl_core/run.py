@@ -6,7 +6,6 @@ from collections.abc import Callable, Container
 from dataclasses import replace
 
 from dpl_core.data.check import CheckProgress, JobData, check_job
-from dpl_core.data.listing import Roots
 from dpl_core.errors import InputError
 from dpl_core.plan.compile import Plan, compile_plan
 from dpl_core.plan.costs import Hardware
@@ -15,9 +14,11 @@ from dpl_core.plan.spec import Job
 from dpl_core.results.outputs import write_outputs
 from dpl_core.results.scores import Result
 from dpl_core.store.folders import JobFolder
+from dpl_core.store.holds import hold, mark_finished
 from dpl_core.store.stages import Store
 from dpl_core.tasks.progress import SECONDS_BETWEEN_EVENTS, Emit
 from dpl_core.tasks.runner import run_stages
+from dpl_core.training.checkpoints import Cadence
 from dpl_core.training.team import Team
 
 logger = logging.getLogger(__name__)
@@ -30,9 +31,8 @@ def run_job(
     hardware: Callable[[], Hardware],
     execute: Callable[[Plan], None],
     emit: Emit,
-    roots: Roots = None,
 ) -> Result:
-    plan = plan_job(job, check_job(job, roots, check_progress(emit)).data(), store, folder, hardware, emit)
+    plan = plan_job(job, check_job(job, progress=check_progress(emit)).data(), store, folder, hardware, emit)
     execute(plan)
     return conclude_job(plan, store, folder, emit)
 
@@ -50,6 +50,8 @@ def plan_job(
     if choices:
         emit("settled", settings=settled.given_settings(), choices=choices)
     plan = compile_plan(settled, data)
+    folder.path.mkdir(parents=True, exist_ok=True)
+    hold(store, folder.path, plan.stages)
     emit("planned", stages=len(plan.stages), cached=sum(map(store.has, plan.stages)))
     return plan
 
@@ -58,6 +60,7 @@ def conclude_job(plan: Plan, store: Store, folder: JobFolder, emit: Emit) -> Res
     emit("progress", stage="results", step=0, steps=1, fraction=1.0, eta_seconds=None)
     result = write_outputs(plan, store, folder)
     emit("results_written")
+    mark_finished(store, folder.path)
     logger.info("%s", result["verdict"])
     return result
 
@@ -67,7 +70,8 @@ def execute_plan(
 ) -> None:
     earlier_events = (event for _, event in folder.events.read()) if team.leads else ()
     report = emit if team.leads else lambda *_, **__: None
-    run_stages(plan.stages, store, team, report, plan.job.checkpoint_seconds, earlier_events, only)
+    cadence = Cadence(plan.job.checkpoint_seconds, plan.job.checkpoint_steps)
+    run_stages(plan.stages, store, team, report, cadence, earlier_events, only)
 
 
 def require_own_folder(folder: JobFolder) -> None:

@@ -7,27 +7,28 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 
 import uvicorn
 from filelock import FileLock, Timeout
 
+from dpl_core.background import repeating
 from dpl_core.errors import InputError, WorkError
 from service.api.app import create_app
 from service.api.context import Context
 from service.embedded.mlflow_server import mlflow_server
-from service.embedded.processes import LOOPBACK, Server
+from service.embedded.processes import LOOPBACK
 from service.embedded.ray_head import ray_head
 from service.jobs.cluster import connect
-from service.jobs.database import open_database
+from service.jobs.database import Database, open_database, require_own_home
 from service.jobs.reconciler import Reconciler
 from service.settings import Settings
 from service.tokens import stored_token
 
-logger = logging.getLogger(__name__)
-
-TICK_SECONDS = 1.0
+TICK_SECONDS = 0.5
+MIRROR_SECONDS = 1.0
+REVIVAL_SECONDS = 2.0
 
 
 @dataclass(frozen=True)
@@ -36,11 +37,6 @@ class RunningService:
     mlflow_url: str
     ray_url: str
     token: str = field(repr=False)
-    servers: tuple[Server, ...]
-
-    def require_running(self) -> None:
-        for server in self.servers:
-            server.require_running()
 
 
 @contextmanager
@@ -50,13 +46,11 @@ def running_service(settings: Settings) -> Iterator[RunningService]:
             raise InputError(f"--data-root: {root} is not a folder")
     settings.home.mkdir(parents=True, exist_ok=True, mode=0o700)
     with ExitStack() as stack:
-        stack.enter_context(_only_service(settings))
+        if not (settings.database_url and settings.ray_url and settings.mlflow_url):
+            stack.enter_context(_only_service(settings))
         listener = stack.enter_context(_listen(settings))
         token = settings.token.get_secret_value() if settings.token else stored_token(settings.token_file)
-        default_database = f"sqlite:///{settings.home / 'jobs.db'}"
-        database = open_database(
-            settings.database_url.get_secret_value() if settings.database_url else default_database
-        )
+        database = _database(settings)
 
         mlflow = None if settings.mlflow_url else stack.enter_context(mlflow_server(settings))
         ray = None if settings.ray_url else stack.enter_context(ray_head(settings))
@@ -68,13 +62,23 @@ def running_service(settings: Settings) -> Iterator[RunningService]:
         else:
             ray_token = settings.ray_token.get_secret_value() if settings.ray_token else None
             cluster = connect(str(settings.ray_url), ray_token, python="python", embedded=False)
-        mlflow_url = mlflow.url if mlflow else str(settings.mlflow_url).rstrip("/")
+        mlflow_url = mlflow.url if mlflow else str(settings.mlflow_url)
 
-        context = Context(settings, database, cluster, mlflow_url, token)
-        stack.enter_context(_repeating(Reconciler(database, cluster, settings).tick))
-        stack.enter_context(_repeating(_mirror_tick(context)))
+        context = Context(settings, database, cluster, settings.mlflow_public_url or mlflow_url, token)
+        for server in servers:
+            stack.enter_context(repeating(server.revive, REVIVAL_SECONDS))
+        stack.enter_context(repeating(Reconciler(database, cluster, settings).tick, TICK_SECONDS))
+        stack.enter_context(repeating(_mirror_tick(context, mlflow_url), MIRROR_SECONDS))
         url = stack.enter_context(_api(context, listener))
-        yield RunningService(url, mlflow_url, str(cluster.http.base_url).rstrip("/"), token, servers)
+        yield RunningService(url, context.mlflow_url, str(cluster.http.base_url).rstrip("/"), token)
+
+
+def _database(settings: Settings) -> Database:
+    if not settings.database_url:
+        return open_database(f"sqlite:///{settings.home / 'jobs.db'}")
+    database, id_file = open_database(settings.database_url.get_secret_value()), settings.home / "id"
+    require_own_home(database, stored_token(id_file), id_file)
+    return database
 
 
 @contextmanager
@@ -83,7 +87,8 @@ def _only_service(settings: Settings) -> Iterator[None]:
         held = FileLock(settings.home / "service.lock", timeout=0).acquire()
     except Timeout:
         raise InputError(
-            f"another `dpl serve` is using {settings.home}; stop it, or set another DPL_HOME"
+            f"another `dpl serve` is using {settings.home}; stop it, or set another DPL_HOME. "
+            "Controllers share a home only with the URLs of one database, Ray and MLflow."
         ) from None
     with held:
         yield
@@ -100,7 +105,7 @@ def _listen(settings: Settings) -> socket.socket:
         ) from None
 
 
-def _mirror_tick(context: Context) -> Callable[[], None]:
+def _mirror_tick(context: Context, mlflow_url: str) -> Callable[[], None]:
     # The client's defaults block for four minutes on a dead server; the next tick is the retry.
     os.environ.update(
         MLFLOW_HTTP_REQUEST_MAX_RETRIES="0",
@@ -115,27 +120,7 @@ def _mirror_tick(context: Context) -> Callable[[], None]:
 
     logging.getLogger("mlflow").setLevel(logging.ERROR)  # Its advice on saving models is not for our users.
 
-    return Mirror(context.database, MlflowClient(context.mlflow_url), context.settings).tick
-
-
-@contextmanager
-def _repeating(tick: Callable[[], None]) -> Iterator[None]:
-    stopping = threading.Event()
-
-    def repeat() -> None:
-        while not stopping.wait(TICK_SECONDS):
-            try:
-                tick()
-            except Exception:
-                logger.exception("A background task failed, and will try again")
-
-    thread = threading.Thread(target=repeat, daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        stopping.set()
-        thread.join(timeout=5)
+    return Mirror(context.database, MlflowClient(mlflow_url), context.settings).tick
 
 
 @contextmanager
@@ -144,7 +129,7 @@ def _api(context: Context, listener: socket.socket) -> Iterator[str]:
     host = {"0.0.0.0": LOOPBACK, "::": "::1"}.get(host, host)
     url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
     server = uvicorn.Server(
-        uvicorn.Config(create_app(context), log_level="warning", timeout_graceful_shutdown=2)
+        uvicorn.Config(create_app(context), log_config=None, access_log=False, timeout_graceful_shutdown=2)
     )
     thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
     thread.start()
@@ -156,6 +141,8 @@ def _api(context: Context, listener: socket.socket) -> Iterator[str]:
         context.settings.url_file.write_text(url)
         yield url
     finally:
-        context.settings.url_file.unlink(missing_ok=True)
+        with suppress(FileNotFoundError):
+            if context.settings.url_file.read_text() == url:  # Else it is another controller's.
+                context.settings.url_file.unlink()
         server.should_exit = True
         thread.join(timeout=10)

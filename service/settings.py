@@ -2,21 +2,41 @@
 
 import os
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from platformdirs import user_data_path
-from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, ValidationError
-from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, SecretStr, ValidationError
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict, SettingsError
 
 from dpl_core.errors import InputError
 from dpl_core.store.folders import JobFolder
 from dpl_core.store.stages import Store
+from workers.attempt import AttemptFolder
 
 RealPath = Annotated[Path, AfterValidator(lambda path: path.expanduser().resolve())]
 PathList = BeforeValidator(
     lambda value: list(filter(None, value.split(os.pathsep))) if isinstance(value, str) else value
 )
 Port = Annotated[int, Field(ge=0, le=65535)]
+
+
+def _without_credentials(url: str) -> str:
+    if "@" in url:  # Jobs, logs and errors show these addresses.
+        raise ValueError(
+            "leave the login out of the URL; use DPL_RAY_TOKEN, or MLFLOW_TRACKING_USERNAME and _PASSWORD"
+        )
+    return url.rstrip("/")
+
+
+Url = Annotated[str, AfterValidator(_without_credentials)]
+
+
+class NodeGroup(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    nodes: int = Field(ge=1, le=10_000)
+    cpus: int = Field(ge=0)
+    gpus: int = Field(0, ge=0)
 
 
 class Settings(BaseSettings):
@@ -31,12 +51,18 @@ class Settings(BaseSettings):
     token: SecretStr | None = None
     url: str | None = None
     database_url: SecretStr | None = None
-    ray_url: str | None = None
+    ray_url: Url | None = None
     ray_token: SecretStr | None = None
-    mlflow_url: str | None = None
+    autoscale: tuple[NodeGroup, ...] = ()
+    mlflow_url: Url | None = None
+    mlflow_public_url: Url | None = None
     mlflow_port: Port = 0
     cpus: Annotated[int, Field(ge=1)] | None = None
     gpus: Annotated[int, Field(ge=0)] | None = None
+    max_queued: int = Field(1000, ge=1)
+    heartbeat_seconds: float = Field(60, ge=10)
+    stall_seconds: float = Field(1800, ge=10)
+    log_format: Literal["text", "json"] = "text"
 
     @property
     def store(self) -> Store:
@@ -53,10 +79,26 @@ class Settings(BaseSettings):
     def job_folder(self, job_id: str) -> JobFolder:
         return JobFolder(self.home / "jobs" / job_id)
 
+    def attempt_folder(self, job_id: str, attempt_id: str) -> AttemptFolder:
+        return AttemptFolder(self.job_folder(job_id).path / ".attempts" / attempt_id)
+
+    def autoscaled_nodes(self) -> list[dict[str, float]]:
+        """The cluster at its largest. Ray adds a node only for a job that has already been started."""
+        return [
+            {"CPU": group.cpus, "GPU": group.gpus} for group in self.autoscale for _ in range(group.nodes)
+        ]
+
 
 def load_settings(**flags: Any) -> Settings:
     try:
         return Settings(**{name: value for name, value in flags.items() if value not in (None, [])})
     except ValidationError as error:
-        problems = (f"DPL_{str(detail['loc'][0]).upper()}: {detail['msg']}" for detail in error.errors())
-        raise InputError(*problems) from None
+        named = (
+            (str(each["loc"][0]).upper(), each["msg"].removeprefix("Value error, "))
+            for each in error.errors()
+        )
+        raise InputError(*(f"DPL_{name}: {message}" for name, message in named)) from None
+    except SettingsError:
+        raise InputError(
+            'DPL_AUTOSCALE: write it as JSON, such as [{"nodes": 4, "cpus": 8, "gpus": 1}]'
+        ) from None

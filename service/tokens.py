@@ -3,13 +3,16 @@
 import secrets
 from pathlib import Path
 
+from filelock import FileLock
+
 from dpl_core.store.files import replacing
 
 
 def stored_token(path: Path) -> str:
     """Made on first use, in a file that only its owner can read."""
-    if not (path.exists() and path.read_text().strip()):
-        with replacing(path) as draft:
-            draft.touch(mode=0o600)
-            draft.write_text(secrets.token_hex(32))
+    with FileLock(path.with_name(f".{path.name}.lock")):  # Two controllers may start at once.
+        if not (path.exists() and path.read_text().strip()):
+            with replacing(path) as draft:
+                draft.touch(mode=0o600)
+                draft.write_text(secrets.token_hex(32))
     return path.read_text().strip()

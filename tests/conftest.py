@@ -5,7 +5,8 @@ import torch
 from hypothesis import settings
 
 from dpl_core.data.scenes import write_scenes
-from tests.helpers import auto_job, finish, scene_job
+from tests.helpers import auto_job, finish, long_job, one_thread, scene_job, weight_digests
+from tests.postgresql import running_postgres
 from workers.quiet import keep_quiet
 
 keep_quiet()
@@ -50,3 +51,16 @@ def trained(scenes, tmp_path_factory):
 def automatic(scenes, tmp_path_factory):
     """As `finished`, under `auto`."""
     return finish(auto_job(scenes), tmp_path_factory.mktemp("automatic"))
+
+
+@pytest.fixture(scope="session")
+def unbroken(scenes, tmp_path_factory):
+    """The weights that `long_job` must end with, whatever befalls it."""
+    with one_thread():
+        return weight_digests(finish(long_job(scenes), tmp_path_factory.mktemp("unbroken")).folder.model)
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with running_postgres() as server:
+        yield server

@@ -3,6 +3,7 @@ import json
 import shutil
 import sys
 import time
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -55,6 +56,22 @@ def auto_job(scenes, **settings):
         "steps": {"source": 4, "calibration": 3, "round": 4},
     }
     return scene_job(scenes, **merge(small, settings))
+
+
+def long_job(scenes, **settings):
+    """One training on one core, long enough to be interrupted several times."""
+    alone = {"recipe": "self_training", "rounds": 0, "test": None, "resources": {"cpus": 1}}
+    return scene_job(scenes, **merge({**alone, "steps": {"source": 1000}, "checkpoint_steps": 25}, settings))
+
+
+@contextmanager
+def one_thread():
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
 
 
 def write_job(folder, document):

@@ -1,5 +1,7 @@
 """What the controller hands to a driver, and how the driver answers."""
 
+import os
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
@@ -10,6 +12,11 @@ from dpl_core.store.folders import JobFolder
 OUTCOME = "attempt_ended"  # The event with `attempt` and `error`, which is null on success.
 SWEEP_MARK = "s"  # Starts a sweep's id, so that a client can tell its route from the id alone.
 
+# A driver's exit statuses, for the two failures that it cannot write down.
+DISK_FULL = os.EX_IOERR
+HOME_UNSEEN = os.EX_CONFIG
+MOUNT = "Every Ray node needs the data roots and DPL_HOME at the same paths as the service."
+
 Kind = Literal["job", "sweep"]
 
 
@@ -19,11 +26,39 @@ class Placement(BaseModel):
     device: Literal["cuda", "mps", "cpu"]
     workers: int
     cpus: int  # For each worker.
-    copies: int = 1  # A sweep's trials that run at once, each with that many workers.
+    copies: int = 1  # Trainings that run at once, each with that many workers.
 
     def total(self) -> dict[str, int]:
         workers = self.copies * self.workers
         return {"CPU": workers * self.cpus, "GPU": workers * (self.device == "cuda")}
+
+    def doubled(self) -> "Placement":
+        return self.model_copy(update={"copies": 2 * self.copies})
+
+
+@dataclass(frozen=True)
+class AttemptFolder:
+    """What belongs to one attempt alone. The controller removes it when the attempt has ended."""
+
+    path: Path
+
+    @property
+    def lease(self) -> Path:
+        """The `Attempt`. The controller takes it away to stop the attempt, and to keep it from writing."""
+        return self.path / "attempt.json"
+
+    @property
+    def heartbeat(self) -> Path:
+        return self.path / "heartbeat"
+
+    @property
+    def request(self) -> Path:
+        """For a second set of workers. The controller renames it to `grant`, or refuses by removing it."""
+        return self.path / "request"
+
+    @property
+    def grant(self) -> Path:
+        return self.path / "grant"
 
 
 class Attempt(BaseModel):
@@ -34,10 +69,14 @@ class Attempt(BaseModel):
     document: dict[str, Any]
     placement: Placement
     folder: Path
+    own: AttemptFolder
     store: Path
     data_roots: tuple[Path, ...]
     single_machine: bool
+    side_by_side: bool  # Whether to ask for a second set of workers in each round.
+    heartbeat_seconds: float
+    stall_seconds: float
 
     @property
     def job_folder(self) -> JobFolder:
-        return JobFolder(self.folder)
+        return JobFolder(self.folder, self.own.lease)

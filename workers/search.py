@@ -1,5 +1,6 @@
 """A sweep's `search`, in Ray Tune's terms."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -8,6 +9,7 @@ from ray.tune.schedulers import ASHAScheduler
 from ray.tune.search import BasicVariantGenerator
 from ray.tune.search.optuna import OptunaSearch
 
+from dpl_core.errors import StoppedError
 from dpl_core.store.events import EventLog
 from dpl_core.sweeps.papers import Settings
 from dpl_core.sweeps.spec import Interval, Search
@@ -83,5 +85,6 @@ class SampleLog(tune.Callback):
     def on_trial_start(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
         if trial.config in self.unrepeated:
             self.unrepeated.remove(trial.config)
-        else:
-            self.events.append("sample", point=trial.config)
+        elif not trial.num_failures:  # Else Tune is starting it again.
+            with suppress(StoppedError):
+                self.events.append("sample", point=trial.config)

@@ -3,6 +3,7 @@
 import logging
 import os
 import tempfile
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from itertools import chain
 from typing import Any
@@ -10,12 +11,14 @@ from typing import Any
 import ray
 from ray import tune
 
-from dpl_core.errors import InputError, WorkError
+from dpl_core.errors import InputError, StoppedError, WorkError
 from dpl_core.plan.compile import Plan
 from dpl_core.plan.costs import Hardware
 from dpl_core.plan.documents import validate
 from dpl_core.run import check_progress
+from dpl_core.store.events import require_lease
 from dpl_core.store.files import read_json, replacing, write_json
+from dpl_core.store.holds import hold, mark_finished
 from dpl_core.sweeps.folder import Record, SweepFolder
 from dpl_core.sweeps.formats import FORMATS
 from dpl_core.sweeps.progress import SweepProgress
@@ -24,13 +27,15 @@ from dpl_core.sweeps.table import build_table
 from dpl_core.sweeps.trials import Trial, identity, known_variants, label_of, trials_of
 from dpl_core.sweeps.workload import CheckedData, describe_workload, plan_variants, with_one_schedule
 from workers.attempt import Attempt
+from workers.inputs import require_paths_here, require_same_data
+from workers.nodes import hardware_on_ray
 from workers.search import Point, SampleLog, search_options, search_space, settings_at
-from workers.train import hardware_on_ray
+from workers.setbacks import MAX_SETBACKS
 from workers.trial_runner import TrialRunner
 
 logger = logging.getLogger(__name__)
 
-DIED = "the trial's process died, most often because the machine ran out of memory"
+DIED = "the trial's process died again and again, most often because the machine ran out of memory"
 _TUNE_ENVIRONMENT = {
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",  # Scores go to the table and to MLflow.
     "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",  # A trial that fails has no score.
@@ -39,14 +44,17 @@ _TUNE_ENVIRONMENT = {
 
 
 def run_sweep(attempt: Attempt) -> None:
-    sweep, folder = validate(Sweep, attempt.document), SweepFolder(attempt.folder)
+    sweep, folder = validate(Sweep, attempt.document), SweepFolder(attempt.folder, attempt.own.lease)
     variants, data = known_variants(sweep), CheckedData()
     for trial, *_ in variants:
+        require_paths_here(trial.job, attempt)
         data.add(trial.job, attempt.data_roots, check_progress(folder.events.append))
+    require_same_data(folder.events, data.by_blocks.values())
     automatic = any(trial.job.preset == "auto" for trial, *_ in variants)
     runner = TrialRunner(attempt, data, _first_hardware(attempt, folder) if automatic else None)
     variants = with_one_schedule(variants, data, runner.known_hardware)
     plans = plan_variants(variants, data, runner.known_hardware)
+    hold(runner.store, folder.path, (stage for plan in chain(*plans) for stage in plan.stages))
     workload = describe_workload(sweep, variants, plans, runner.store)
     write_json(folder.workload, workload)
     folder.events.append("planned", **workload)
@@ -60,6 +68,8 @@ def run_sweep(attempt: Attempt) -> None:
     else:
         _run_grid(sweep, runner, variants, list(chain(*plans)))
     _write_table(sweep, folder)
+    for each in (folder, *(folder.trial(record.id) for record in folder.records())):
+        mark_finished(runner.store, each.path)
 
 
 def _run_grid(sweep: Sweep, runner: TrialRunner, variants: list[list[Trial]], plans: list[Plan]) -> None:
@@ -122,9 +132,17 @@ class _Watcher(tune.Callback):
     sweep: Sweep
     folder: SweepFolder
     progress: SweepProgress
+    stopping: list[Any] | None = None  # The trials that were running when the sweep was told to stop.
 
     def on_step_end(self, iteration: int, trials: list[Any], **info: Any) -> None:
-        self.progress.report()
+        try:
+            require_lease(self.folder.lease)
+            self.progress.report()
+        except StoppedError:  # Ending now would take the trials' workers before their last checkpoints.
+            watched = trials if self.stopping is None else self.stopping
+            self.stopping = [trial for trial in watched if trial.status == "RUNNING"]
+            if not self.stopping:
+                raise
 
     def on_trial_complete(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
         self._close(trial.config, "stopped", None)
@@ -133,10 +151,11 @@ class _Watcher(tune.Callback):
         self._close(trial.config, "failed", DIED)
 
     def _close(self, point: Point, state: str, error: str | None) -> None:
-        for record in _records_at(self.sweep, self.folder, point):
-            if record.state in ("waiting", "started"):  # A trial that ended by itself has said how.
-                record = self.folder.update(record.id, state=state, error=error)
-            logger.info("Trial %s (%s): %s", record.id, record.job["name"], record.error or record.state)
+        with suppress(StoppedError):
+            for record in _records_at(self.sweep, self.folder, point):
+                if record.state in ("waiting", "started"):  # A trial that ended by itself has said how.
+                    record = self.folder.update(record.id, state=state, error=error)
+                logger.info("Trial %s (%s): %s", record.id, record.job["name"], record.error or record.state)
 
 
 def _tune(
@@ -148,18 +167,23 @@ def _tune(
     trainable = tune.with_resources(
         tune.with_parameters(_trial, runner=runner, sweep=sweep), tune.PlacementGroupFactory([{"memory": 1}])
     )
-    with tempfile.TemporaryDirectory(prefix=".tune-", dir=runner.folder.path) as scratch:
+    with tempfile.TemporaryDirectory(prefix="tune-", dir=runner.attempt.own.path) as scratch:
         tune.Tuner(
             trainable,
             param_space=space,
             tune_config=tune.TuneConfig(reuse_actors=True, **options),
             run_config=tune.RunConfig(
-                name=runner.attempt.id, storage_path=scratch, callbacks=callbacks, verbose=0
+                name=runner.attempt.id,
+                storage_path=scratch,
+                callbacks=callbacks,
+                failure_config=tune.FailureConfig(max_failures=MAX_SETBACKS),  # Of the trial's own process.
+                verbose=0,
             ),
         ).fit()
 
 
 def _write_table(sweep: Sweep, folder: SweepFolder) -> None:
+    require_lease(folder.lease)
     table, records = build_table(sweep, folder), folder.records()
     for each in FORMATS.values():
         with replacing(folder.table(each.suffix)) as draft:

@@ -1,5 +1,6 @@
 """What one Ray Tune trial does: it drives jobs, which train through Ray Train."""
 
+import logging
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -8,10 +9,10 @@ from statistics import fmean
 from filelock import FileLock
 from ray import tune
 
-from dpl_core.errors import describe
+from dpl_core.errors import InterruptionError, StoppedError, WorkError, describe
 from dpl_core.plan.costs import Hardware
 from dpl_core.plan.documents import validate
-from dpl_core.plan.keys import with_inputs
+from dpl_core.plan.keys import Stage, with_inputs
 from dpl_core.plan.spec import Job
 from dpl_core.results.selection import score_of
 from dpl_core.run import conclude_job, plan_job
@@ -20,7 +21,10 @@ from dpl_core.sweeps.folder import Record, SweepFolder
 from dpl_core.sweeps.workload import CheckedData
 from workers.attempt import Attempt
 from workers.logs import log_failure, log_to
+from workers.setbacks import Setbacks
 from workers.train import Trainer
+
+logger = logging.getLogger(__name__)
 
 ROUND, SCORE = "round", "validation_miou"  # What a search reports to Tune.
 
@@ -33,7 +37,7 @@ class TrialRunner:
 
     @property
     def folder(self) -> SweepFolder:
-        return SweepFolder(self.attempt.folder)
+        return SweepFolder(self.attempt.folder, self.attempt.own.lease)
 
     @property
     def store(self) -> Store:
@@ -64,17 +68,18 @@ class TrialRunner:
         """The locks make a sample that is drawn twice wait for itself."""
         with ExitStack() as locks:
             for record in records:
-                locks.enter_context(FileLock(self.folder.trial(record.id).path / ".lock"))
+                locks.enter_context(FileLock(self.attempt.own.path / f"{record.id}.lock"))
                 if self.folder.record(record.id).state != "succeeded":
                     self.folder.update(record.id, state="started", error=None)
             try:
                 yield
-            except Exception as error:
+            except StoppedError:
+                pass
+            except Exception as error:  # Not raised: Tune would try it again.
                 log_failure(error)
                 for record in records:
                     if self.folder.record(record.id).state == "started":
                         self.folder.update(record.id, state="failed", error=describe(error))
-                raise
 
     def _trainer(self, record: Record) -> Trainer:
         folder, job = self.folder.trial(record.id), validate(Job, record.job)
@@ -88,7 +93,7 @@ class TrialRunner:
         """The best validation score up to a round. No test label is read on the way."""
         log_to(trainer.attempt.job_folder.log)
         stages = [evaluations["validation"] for evaluations in trainer.plan.rounds[: number + 1]]
-        trainer.complete(with_inputs(stages))
+        _persevere(trainer, with_inputs(stages))
         scores = [score_of(trainer.plan, self.store, stage)["miou"] for stage in stages]
         self.folder.update(record.id, validation=scores)
         return max(scores)
@@ -96,6 +101,20 @@ class TrialRunner:
     def _conclude(self, record: Record, trainer: Trainer) -> None:
         folder = trainer.attempt.job_folder
         log_to(folder.log)
-        trainer.complete(trainer.plan.stages)
+        _persevere(trainer, trainer.plan.stages)
         conclude_job(trainer.plan, self.store, folder, folder.events.append)
         self.folder.update(record.id, state="succeeded")
+
+
+def _persevere(trainer: Trainer, stages: Sequence[Stage]) -> None:
+    """A trial whose worker dies tries again by itself, and disturbs no other."""
+    events, setbacks = trainer.attempt.job_folder.events, Setbacks()
+    while True:
+        offset = events.size()
+        try:
+            return trainer.complete(stages)
+        except InterruptionError as error:
+            setbacks = setbacks.after(events, offset)
+            if verdict := setbacks.verdict(str(error)):
+                raise WorkError(verdict) from None
+            logger.warning("%s; the trial goes on from its last checkpoint", error)

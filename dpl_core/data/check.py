@@ -104,7 +104,9 @@ def check_job(job: Job, roots: Roots = None, progress: CheckProgress = lambda *_
         surveys[role] = survey(data, classes, binary=binary, roots=roots, progress=partial(progress, role))
     if job.target.audit_labels and not surveys["target"].problems:
         binary, report = surveys["source"].binary, partial(progress, "audit")
-        surveys["audit"] = survey(_audit_data(job), job.classes, binary=binary, roots=roots, progress=report)
+        surveys["audit"] = survey(
+            _audit_data(job, roots), job.classes, binary=binary, roots=roots, progress=report
+        )
     problems = [f"{role}: {problem}" for role, found in surveys.items() for problem in found.problems]
     return Check(job, surveys, problems or list(_misfits(job, surveys)))
 
@@ -132,11 +134,11 @@ def require_paths(job: Job, roots: Roots) -> None:
         raise InputError(*problems)
 
 
-def _audit_data(job: Job) -> LabelledData:
+def _audit_data(job: Job, roots: Roots) -> LabelledData:
     """Audit labels may cover only some target images."""
     keys = job.target.model_dump(include={"mapping", "table", "unmapped", "channel"}, exclude_none=True)
     return LabelledData(
-        images=locate(job.target).images, labels=job.target.audit_labels, skip_invalid=True, **keys
+        images=locate(job.target, roots).images, labels=job.target.audit_labels, skip_invalid=True, **keys
     )
 
 

@@ -19,10 +19,12 @@ class Places:
     split_list: Path | None = None
 
 
-def locate(data: Data) -> Places:
+def locate(data: Data, roots: Roots) -> Places:
     if data.layout is None or data.root is None:
         assert data.images
         return Places(data.images, data.labels, data.table, data.channel)
+    for splits in ("leftImg8bit", "ImageSets/Segmentation"):  # An error may list what these hold.
+        require_inside(data.root / splits, roots)
     places = _LAYOUTS[data.layout](data.root, data.split)
     return replace(
         places,

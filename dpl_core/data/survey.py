@@ -85,7 +85,7 @@ def survey(
     """`classes` is None for unlabelled data. `binary` (255 is the second class) is None to find that out."""
     found, faults = Survey(classes=len(classes or ())), Faults(data.skip_invalid)
     try:
-        places = locate(data)
+        places = locate(data, roots)
         images, masks = list_files(places, roots, labelled=classes is not None)
         found.image_folder = images.folder
         if classes is None or masks is None:

@@ -180,6 +180,7 @@ class Method(Section):
     bdl: Bdl = Bdl()
     dual_weight: Share = 0.5
     checkpoint_seconds: Weight = 120
+    checkpoint_steps: StepCount = 10_000
 
     @model_validator(mode="after")
     def _crop_suits_batch_norm(self) -> Self:

@@ -16,7 +16,7 @@ from dpl_core.store.files import read_json, write_json
 Choices = list[dict[str, Any]]  # Each has `setting`, `value` and `reason`.
 
 # These change no choice, so a job may change them and keep its training.
-_FREE = ("checkpoint_seconds", "control")
+_FREE = ("checkpoint_seconds", "checkpoint_steps", "control")
 _ONLY_DPL: tuple[str, ...] = (
     *("steps.translator", "steps.pretrain", "steps.warmup", "steps.dpit"),
     *("warmup_rounds", "translator", "dpit", "correction", "dual_weight", "sharing", "pseudo_labels.fusion"),

@@ -126,6 +126,7 @@ class Resources(Section):
     workers: Annotated[int, Field(ge=1, le=1024)] = 1
     device: Annotated[Literal["auto", "cuda", "mps", "cpu"], AnyCase] = "auto"
     cpus: Annotated[int, Field(ge=1, le=1024)] | None = None
+    side_by_side: bool = True
 
 
 class Job(Method):

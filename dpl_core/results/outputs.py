@@ -1,7 +1,9 @@
 """The files that a finished job leaves."""
 
+import filecmp
 import logging
 import shutil
+import tempfile
 from itertools import count
 from pathlib import Path
 
@@ -9,6 +11,7 @@ from dpl_core.plan.compile import Plan
 from dpl_core.results.model import load_model
 from dpl_core.results.report import write_report
 from dpl_core.results.scores import Result, build_result, write_scores_csv
+from dpl_core.store.events import require_lease
 from dpl_core.store.files import read_json, replacing, write_json
 from dpl_core.store.folders import JobFolder
 from dpl_core.store.models import (
@@ -26,20 +29,38 @@ logger = logging.getLogger(__name__)
 
 
 def write_outputs(plan: Plan, store: Store, folder: JobFolder) -> Result:
-    """`result.json` comes last: where it is, the rest is whole and belongs to it."""
     result = build_result(plan, store)
-    if folder.result.exists() and read_json(folder.result) != result:
-        _set_aside(folder)
+    with tempfile.TemporaryDirectory(
+        prefix=".outputs-", dir=(folder.lease or folder.result).parent
+    ) as scratch:
+        draft = JobFolder(Path(scratch))
+        _write_model(draft.model, plan, store, result["selected_round"])
+        write_report(draft.report, plan, store, result, load_model(draft.model, "cpu"))
+        if result["scores"]:
+            write_scores_csv(draft.scores, result)
+        write_json(draft.result, result)
+        require_lease(folder.lease)
+        _publish(draft, folder)
     if plan.job.preset != "auto":
         folder.choices.unlink(missing_ok=True)
-    folder.result.unlink(missing_ok=True)
-    folder.scores.unlink(missing_ok=True)
-    _write_model(folder.model, plan, store, result["selected_round"])
-    write_report(folder.report, plan, store, result, load_model(folder.model, "cpu"))
-    if result["scores"]:
-        write_scores_csv(folder.scores, result)
-    write_json(folder.result, result)
     return result
+
+
+def _publish(draft: JobFolder, folder: JobFolder) -> None:
+    """`result.json` comes last: where it is, the rest is whole and belongs to it."""
+    names = [path.name for path in draft.model.iterdir()]
+    same_model = filecmp.cmpfiles(draft.model, folder.model, names, shallow=False)[0] == names
+    if folder.result.exists() and not (same_model and read_json(folder.result) == read_json(draft.result)):
+        _set_aside(folder)
+    if not same_model:
+        shutil.rmtree(folder.model, ignore_errors=True)
+        draft.model.rename(folder.model)
+    if draft.scores.exists():
+        draft.scores.replace(folder.scores)
+    else:
+        folder.scores.unlink(missing_ok=True)
+    draft.report.replace(folder.report)
+    draft.result.replace(folder.result)
 
 
 def _set_aside(folder: JobFolder) -> None:

@@ -7,16 +7,27 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from dpl_core.errors import StoppedError
+from dpl_core.store.heartbeats import last_beat
+
 Event = dict[str, Any]
 
-TAIL_BYTES = 256 * 1024
+TAIL_BYTES = (4 * 1024, 256 * 1024)  # The first is nearly always enough.
+
+
+def require_lease(lease: Path | None) -> None:
+    """An attempt may write to its job's folder only for as long as its lease, a file, is there."""
+    if lease and last_beat(lease) is None:
+        raise StoppedError("the job was paused, cancelled or given to another attempt")
 
 
 @dataclass(frozen=True)
 class EventLog:
     path: Path
+    lease: Path | None = None
 
     def append(self, kind: str, **details: Any) -> Event:
+        require_lease(self.lease)
         event = {"type": kind, "time": time.time(), **details}
         self.path.parent.mkdir(parents=True, exist_ok=True)
         with self.path.open("ab", buffering=0) as stream:
@@ -43,8 +54,11 @@ class EventLog:
 
     def latest(self, kind: str, since: int = 0) -> Event | None:
         """The last event of a kind, if it is near the end of the log."""
-        recent = [event for _, event in self.read(max(since, self.size() - TAIL_BYTES))]
-        return next((event for event in reversed(recent) if event["type"] == kind), None)
+        size = self.size()
+        for start in sorted({max(since, size - tail) for tail in TAIL_BYTES}, reverse=True):
+            if found := [event for _, event in self.read(start) if event["type"] == kind]:
+                return found[-1]
+        return None
 
     def size(self) -> int:
         return self.path.stat().st_size if self.path.exists() else 0

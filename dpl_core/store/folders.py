@@ -9,10 +9,11 @@ from dpl_core.store.events import EventLog
 @dataclass(frozen=True)
 class JobFolder:
     path: Path
+    lease: Path | None = None  # Of the attempt that writes here; see `events.require_lease`.
 
     @property
     def events(self) -> EventLog:
-        return EventLog(self.path / "events.jsonl")
+        return EventLog(self.path / "events.jsonl", self.lease)
 
     @property
     def log(self) -> Path:

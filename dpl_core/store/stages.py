@@ -33,8 +33,12 @@ class Store:
     def summary(self, stage: Stage) -> Summary:
         return read_json(self.folder(stage.key) / RECORD)["summary"]
 
-    def checkpoint(self, stage: Stage) -> Path:
-        return self.root / "checkpoints" / f"{stage.key}.pt"
+    def checkpoints(self, key: str) -> Path:
+        return self.root / "checkpoints" / key
+
+    @property
+    def claims(self) -> Path:
+        return self.root / "claims"
 
     @property
     def features(self) -> Path:
@@ -63,7 +67,7 @@ class Store:
         except OSError:
             if not self.has(stage):
                 raise
-        self.checkpoint(stage).unlink(missing_ok=True)
+        shutil.rmtree(self.checkpoints(stage.key), ignore_errors=True)
 
 
 @contextmanager

@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
+from dpl_core.store.events import require_lease
 from dpl_core.store.files import read_json, write_json
 from dpl_core.store.folders import JobFolder
 
@@ -45,7 +46,7 @@ class SweepFolder(JobFolder):
         return self.path / f"table.{suffix}"
 
     def trial(self, trial_id: str) -> JobFolder:
-        return JobFolder(self.path / "trials" / trial_id)
+        return JobFolder(self.path / "trials" / trial_id, self.lease)
 
     def record(self, trial_id: str) -> Record:
         return Record(**read_json(self.trial(trial_id).path / TRIAL_FILE))
@@ -63,6 +64,7 @@ class SweepFolder(JobFolder):
         return self.record(trial_id)
 
     def update(self, trial_id: str, **changes: Any) -> Record:
+        require_lease(self.lease)
         before = self.record(trial_id)
         after = before.model_copy(update=changes)
         write_json(self.trial(trial_id).path / TRIAL_FILE, after.model_dump())

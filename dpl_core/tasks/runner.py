@@ -1,11 +1,11 @@
 """Runs a plan's stages in order, skipping those that the store has."""
 
 import logging
-from collections.abc import Callable, Container, Iterable, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
-from dpl_core.errors import WorkError
+from dpl_core.errors import WorkError, shortage
 from dpl_core.plan.keys import Stage
 from dpl_core.plan.stages import Evaluate, Label, TrainSegmenter, TrainTranslator, Translate
 from dpl_core.store.events import Event
@@ -17,6 +17,7 @@ from dpl_core.tasks.train_segmenter import train_segmenter
 from dpl_core.tasks.train_translator import train_translator
 from dpl_core.tasks.translate import translate_images
 from dpl_core.tasks.workshop import Workshop
+from dpl_core.training.checkpoints import Cadence, Checkpoints
 from dpl_core.training.devices import training_precision
 from dpl_core.training.team import Team
 
@@ -36,7 +37,7 @@ def run_stages(
     store: Store,
     team: Team,
     emit: Emit,
-    checkpoint_seconds: float,
+    cadence: Cadence,
     earlier_events: Iterable[Event] = (),
     only: Container[str] | None = None,
 ) -> None:
@@ -57,17 +58,25 @@ def run_stages(
         done = team.from_leader(store.has(stage))
         if not done:
             progress.start()
-            _run(stage, store, team, progress, checkpoint_seconds)
+            _run(stage, store, team, progress, cadence)
         progress.finish(store.summary(stage).get("curve", ()), cached=done)
 
 
-def _run(stage: Stage, store: Store, team: Team, progress: StageProgress, checkpoint_seconds: float) -> None:
-    with store.draft() if team.leads else nullcontext(store.root) as own_draft:
+def _run(stage: Stage, store: Store, team: Team, progress: StageProgress, cadence: Cadence) -> None:
+    checkpoints = Checkpoints(store.checkpoints(stage.key), cadence)
+    with _naming(stage), store.draft() if team.leads else nullcontext(store.root) as own_draft:
         draft = team.from_leader(own_draft)
-        try:
-            summary = TASKS[type(stage)](stage, Workshop(store, team, draft, progress, checkpoint_seconds))
-        except WorkError as error:
-            raise WorkError(f"{stage.name}: {error}") from error
+        summary = TASKS[type(stage)](stage, Workshop(store, team, draft, progress, checkpoints))
         if team.leads:
             store.publish(stage, draft, summary)
     team.wait_for_all()
+
+
+@contextmanager
+def _naming(stage: Stage) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if cause := shortage(error) or (type(error) is WorkError and str(error)):
+            raise WorkError(f"{stage.name}: {cause}") from error
+        raise

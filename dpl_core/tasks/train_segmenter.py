@@ -49,7 +49,7 @@ def train_segmenter(stage: TrainSegmenter, workshop: Workshop) -> Summary:
     batches = partial(paired_batches, streams[0], streams[-1]) if stage.partner else streams[0].over
     schedule = segmenter_schedule(stage.training, stage.steps)
     course = Course(objective, optimizers, schedule, batches, stage.steps, stage.seed)
-    curve = train(course, team, store.checkpoint(stage), workshop.checkpoint_seconds, workshop.progress.step)
+    curve = train(course, team, workshop.checkpoints, workshop.progress.step)
     if stage.calibration:
         calibrate(segmenters[0], _reporting(streams[0], stage.calibration, workshop))
     if team.leads:

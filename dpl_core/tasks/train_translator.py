@@ -115,7 +115,7 @@ def train_translator(stage: TrainTranslator, workshop: Workshop) -> Summary:
     course = Course(
         objective, [optimizer], constant_then_linear(stage.steps), batches.over, stage.steps, stage.seed
     )
-    curve = train(course, team, store.checkpoint(stage), workshop.checkpoint_seconds, workshop.progress.step)
+    curve = train(course, team, workshop.checkpoints, workshop.progress.step)
     if team.leads:
         for direction in DIRECTIONS:
             save_weights(objective.generators[direction], workshop.draft / generator_file(direction))

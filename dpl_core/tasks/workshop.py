@@ -30,6 +30,7 @@ from dpl_core.plan.stages import (
 from dpl_core.store.models import SEGMENTER_FILE
 from dpl_core.store.stages import Store
 from dpl_core.tasks.progress import StageProgress
+from dpl_core.training.checkpoints import Checkpoints
 from dpl_core.training.team import Team
 
 
@@ -41,7 +42,7 @@ class Workshop:
     team: Team
     draft: Path  # Shared by the team, and published when the task returns.
     progress: StageProgress
-    checkpoint_seconds: float
+    checkpoints: Checkpoints
 
 
 def numbered(folder: Path, index: int) -> Path:

@@ -1,8 +1,12 @@
 """Everything that a training needs to go on exactly where it stopped."""
 
+import io
 import logging
-import pickle
+import time
+import zlib
 from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -13,7 +17,7 @@ from dpl_core.training.team import Team
 
 logger = logging.getLogger(__name__)
 
-Curve = list[tuple[int, dict[str, float]]]  # Step, and the mean losses since the point before.
+KEPT = 2  # The one before stands in for a damaged one.
 
 
 class Stateful(Protocol):
@@ -21,30 +25,60 @@ class Stateful(Protocol):
     def load_state_dict(self, state_dict: Any, /) -> Any: ...
 
 
-def save_checkpoint(path: Path, parts: Mapping[str, Stateful], curve: Curve) -> None:
-    """No random state is kept: each step seeds its own."""
-    with replacing(path) as draft:
-        torch.save(
-            {"curve": curve, "parts": {name: part.state_dict() for name, part in parts.items()}}, draft
-        )
+@dataclass(frozen=True)
+class Cadence:
+    """A checkpoint is due after either."""
+
+    seconds: float
+    steps: int
 
 
-def restore_checkpoint(path: Path, parts: Mapping[str, Stateful], team: Team) -> Curve:
-    """The curve so far, which ends at the step to go on from."""
-    saved = team.from_leader(_read(path) if team.leads else None)
-    if saved is None:
-        return []
-    for name, part in parts.items():
-        if state := saved["parts"][name]:  # A loss scaler has none on hardware that does not need it.
-            part.load_state_dict(state)
-    return saved["curve"]
+@dataclass
+class Checkpoints:
+    """Files are named by step and checksum: a late writer displaces nothing newer, and damage shows.
 
+    No random state is kept, since each step seeds its own.
+    """
 
-def _read(path: Path) -> dict[str, Any] | None:
-    try:
-        return torch.load(path, map_location="cpu", weights_only=True)
-    except FileNotFoundError:
+    folder: Path
+    cadence: Cadence
+    saved_at: float = field(default_factory=time.monotonic)
+
+    def is_due(self, step: int) -> bool:
+        return step % self.cadence.steps == 0 or time.monotonic() - self.saved_at >= self.cadence.seconds
+
+    def save(self, step: int, parts: Mapping[str, Stateful]) -> None:
+        buffer = io.BytesIO()
+        torch.save({name: part.state_dict() for name, part in parts.items()}, buffer)
+        path = self.folder / f"{step:09}-{_checksum(buffer.getbuffer())}.pt"
+        # The folder goes when another run publishes this stage.
+        with suppress(FileNotFoundError), replacing(path) as draft:
+            draft.write_bytes(buffer.getbuffer())
+        for earlier in self._newest_first()[KEPT:]:
+            earlier.unlink(missing_ok=True)
+        self.saved_at = time.monotonic()
+
+    def restore(self, parts: Mapping[str, Stateful], team: Team) -> None:
+        saved = team.from_leader(self._newest_whole() if team.leads else None)
+        for name, state in (saved or {}).items():
+            if state:  # A loss scaler has none on hardware that does not need it.
+                parts[name].load_state_dict(state)
+        self.saved_at = time.monotonic()
+
+    def _newest_first(self) -> list[Path]:
+        return sorted(self.folder.glob("[0-9]*.pt"), reverse=True)
+
+    def _newest_whole(self) -> dict[str, Any] | None:
+        for path in self._newest_first():
+            with suppress(FileNotFoundError):
+                content = path.read_bytes()
+                if path.stem.endswith(_checksum(content)):
+                    return torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)
+                logger.warning("The checkpoint %s is damaged, so training goes on from before it", path)
+                path.unlink()
         return None
-    except (RuntimeError, EOFError, pickle.UnpicklingError):
-        logger.warning("%s is damaged, so its stage starts again", path)
-        return None
+
+
+def _checksum(content: bytes | memoryview) -> str:
+    """torch itself reads past flipped bits."""
+    return f"{zlib.crc32(content):08x}"

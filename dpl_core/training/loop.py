@@ -2,20 +2,19 @@
 
 import logging
 import math
-import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 from torch.optim import Optimizer
 
-from dpl_core.errors import WorkError
+from dpl_core.errors import StoppedError, WorkError
 from dpl_core.training.batches import Batch
-from dpl_core.training.checkpoints import Curve, Stateful, restore_checkpoint, save_checkpoint
+from dpl_core.training.checkpoints import Checkpoints, Stateful
 from dpl_core.training.devices import autocast, training_precision
+from dpl_core.training.history import Curve, History
 from dpl_core.training.optimizers import Schedule
 from dpl_core.training.team import Team
 
@@ -40,55 +39,71 @@ class Course:
     seed: int
 
 
-def train(
-    course: Course,
-    team: Team,
-    checkpoint: Path,
-    checkpoint_seconds: float,
-    report: Callable[[int, int, Curve], None],
-) -> Curve:
-    precision = training_precision(team.device)
-    scaler = torch.GradScaler(team.device.type, enabled=precision == torch.float16)
-    rates = [[group["lr"] for group in optimizer.param_groups] for optimizer in course.optimizers]
-    parts: dict[str, Stateful] = {"objective": course.objective, "scaler": scaler}
-    parts |= {f"optimizer-{index}": optimizer for index, optimizer in enumerate(course.optimizers)}
-    curve = restore_checkpoint(checkpoint, parts, team)
-    steps = range(curve[-1][0] if curve else 0, course.steps)
-    if curve:
-        logger.info("Resuming from step %d of %d", steps.start, course.steps)
-    objective = DistributedDataParallel(course.objective) if team.size > 1 else course.objective
+@dataclass
+class Stepper:
+    """One step of a course, on any batch."""
 
-    interval = min(100, max(1, course.steps // 50))
-    recent: list[Tensor] = []
-    saved_at = time.monotonic()
-    for step, batch in zip(steps, course.batches(steps), strict=True):
+    course: Course
+    team: Team
+
+    def __post_init__(self) -> None:
+        objective, device = self.course.objective, self.team.device
+        self.precision = training_precision(device)
+        self.scaler = torch.GradScaler(device.type, enabled=self.precision == torch.float16)
+        self.rates = [[group["lr"] for group in each.param_groups] for each in self.course.optimizers]
+        self.objective = DistributedDataParallel(objective) if self.team.size > 1 else objective
+
+    def parts(self) -> dict[str, Stateful]:
+        optimizers = {f"optimizer-{index}": each for index, each in enumerate(self.course.optimizers)}
+        return {"objective": self.course.objective, "scaler": self.scaler, **optimizers}
+
+    def __call__(self, batch: Batch, step: int) -> Losses:
+        course, team = self.course, self.team
         torch.manual_seed(course.seed + (step * team.size + team.rank + 1) * 2654435761 % 2**32)
-        for optimizer, initial_rates in zip(course.optimizers, rates, strict=True):
+        for optimizer, initial_rates in zip(course.optimizers, self.rates, strict=True):
             optimizer.zero_grad()
             for group, rate in zip(optimizer.param_groups, initial_rates, strict=True):
                 group["lr"] = rate * course.schedule(step)
-        with autocast(team.device, precision):
-            losses: Losses = objective(batch, step)
-        terms = torch.stack(list(losses.values()))
-        scaler.scale(terms.sum()).backward()
+        with autocast(team.device, self.precision):
+            losses: Losses = self.objective(batch, step)
+        self.scaler.scale(torch.stack(list(losses.values())).sum()).backward()
         for optimizer in course.optimizers:
-            scaler.step(optimizer)
-        scaler.update()
-        recent.append(terms.detach())
+            self.scaler.step(optimizer)
+        self.scaler.update()
+        return {name: loss.detach() for name, loss in losses.items()}
 
-        done = step + 1
+
+def train(
+    course: Course, team: Team, checkpoints: Checkpoints, report: Callable[[int, int, Curve], None]
+) -> Curve:
+    """The leader's state is the whole team's, so it can stop at any step without asking the others."""
+    take_step, history = Stepper(course, team), History(team.device)
+    parts = take_step.parts() | {"history": history}
+    checkpoints.restore(parts, team)
+    if history.step:
+        logger.info("Resuming from step %d of %d", history.step, course.steps)
+
+    def save() -> None:
+        _require_finite_weights(course.objective, history.step)
+        checkpoints.save(history.step, parts)
+
+    steps, interval = range(history.step, course.steps), min(100, max(1, course.steps // 50))
+    for step, batch in zip(steps, course.batches(steps), strict=True):
+        losses = take_step(batch, step)
+        history.add(team.sum(torch.stack(list(losses.values()))) / team.size)
+        done = history.step
         if done % interval == 0 or done == course.steps:
-            means = team.sum(torch.stack(recent).mean(0)) / team.size
-            curve.append((done, dict(zip(losses, means.tolist(), strict=True))))
-            recent.clear()
-            _require_finite_losses(*curve[-1])
-            if team.leads and done < course.steps and time.monotonic() - saved_at >= checkpoint_seconds:
-                _require_finite_weights(course.objective, done)
-                save_checkpoint(checkpoint, parts, curve)
-                saved_at = time.monotonic()
-        report(done, course.steps, curve)
+            _require_finite_losses(done, history.add_point(list(losses)))
+        if team.leads and done < course.steps and checkpoints.is_due(done):
+            save()
+        try:
+            report(done, course.steps, history.curve)
+        except StoppedError:
+            save()
+            logger.info("Stopped after step %d of %d", done, course.steps)
+            raise
     _require_finite_weights(course.objective, course.steps)
-    return curve
+    return history.curve
 
 
 def _require_finite_losses(step: int, losses: dict[str, float]) -> None:

@@ -20,18 +20,18 @@ class Context:
     settings: Settings
     database: Database
     cluster: Cluster
-    mlflow_url: str
+    mlflow_url: str  # As users reach it.
     token: str = field(repr=False)
 
 
-def _context(request: Request) -> Context:
+async def _context(request: Request) -> Context:
     return request.app.state.context
 
 
 Service = Annotated[Context, Depends(_context)]
 
 
-def require_token(
+async def require_token(
     service: Service,
     given: Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))],
 ) -> None:
@@ -40,7 +40,7 @@ def require_token(
         raise HTTPException(401, detail, headers={"WWW-Authenticate": "Bearer"})
 
 
-def _kind(request: Request) -> Kind:
+async def _kind(request: Request) -> Kind:
     """Jobs and sweeps share their routes, under two prefixes."""
     return "sweep" if request.url.path.startswith("/v1/sweeps") else "job"
 
@@ -49,7 +49,7 @@ RouteKind = Annotated[Kind, Depends(_kind)]
 
 
 def find_job(service: Service, kind: RouteKind, job_id: Annotated[str, Path(alias="id")]) -> JobRow:
-    query = select(JobRow).where(JobRow.id == job_id, JobRow.kind == kind)
+    query = select(JobRow).where(JobRow.id == job_id, JobRow.kind == kind, ~JobRow.deleted)
     with service.database() as session:
         job = session.scalar(query) if job_id.isalnum() else None
     if job is None:

@@ -6,11 +6,11 @@ from http import HTTPStatus
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel
-from sqlalchemy.exc import OperationalError
 from starlette.exceptions import HTTPException
 
-from dpl_core.errors import InputError
-from service.jobs.transitions import ConflictError
+from dpl_core.errors import FULL_DISK, InputError, shortage
+from service.jobs.database import OUTAGES
+from service.jobs.transitions import ConflictError, FullQueueError
 
 MEDIA_TYPE = "application/problem+json"
 
@@ -54,9 +54,18 @@ def answer_with_problems(app: FastAPI) -> None:
     def conflict(_: Request, error: ConflictError) -> Response:
         return problem(409, [str(error)])
 
-    @app.exception_handler(OperationalError)
-    def no_database(_: Request, __: OperationalError) -> Response:
-        return problem(503, ["the database does not answer; running jobs go on, so try again shortly"])
+    @app.exception_handler(FullQueueError)
+    def full_queue(_: Request, error: FullQueueError) -> Response:
+        return problem(429, [str(error)], {"Retry-After": "60"})
+
+    def no_database(_: Request, error: Exception) -> Response:
+        if "disk is full" in str(error) or shortage(error) == FULL_DISK:
+            return problem(503, ["the database's disk is full; free some room, for example with `dpl gc`"])
+        cause = "the database does not answer; running jobs go on, so try again shortly"
+        return problem(503, [cause], {"Retry-After": "5"})
+
+    for outage in OUTAGES:
+        app.add_exception_handler(outage, no_database)
 
     @app.exception_handler(Exception)
     def bug(_: Request, __: Exception) -> Response:

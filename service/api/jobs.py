@@ -5,7 +5,7 @@ from typing import Annotated
 from fastapi import APIRouter, Query
 from sqlalchemy import select
 
-from service.api.context import FoundJob, RouteKind, Service, find_job
+from service.api.context import FoundJob, RouteKind, Service
 from service.api.schemas import JobPage, JobView, job_view
 from service.jobs import transitions
 from service.jobs.tables import JobRow, State
@@ -20,17 +20,17 @@ def list_jobs(
     service: Service,
     kind: RouteKind,
     state: State | None = None,
-    cursor: Annotated[str | None, Query(pattern=r"^\d{1,9}$")] = None,
+    cursor: Annotated[str | None, Query(pattern=r"^[0-9]{1,9}$")] = None,
     limit: Annotated[int, Query(ge=1, le=MAX_PAGE)] = 50,
 ) -> JobPage:
     """Newest first."""
-    query = select(JobRow).where(JobRow.kind == kind).order_by(JobRow.number.desc()).limit(limit + 1)
+    query = select(JobRow).where(JobRow.kind == kind, ~JobRow.deleted)
     if state:
         query = query.where(JobRow.state == state)
     if cursor:
         query = query.where(JobRow.number < int(cursor))
     with service.database() as session:
-        rows = session.scalars(query).all()
+        rows = session.scalars(query.order_by(JobRow.number.desc()).limit(limit + 1)).all()
     next_cursor = str(rows[limit - 1].number) if len(rows) > limit else None
     return JobPage(items=[job_view(service, row) for row in rows[:limit]], next_cursor=next_cursor)
 
@@ -40,15 +40,25 @@ def get_job(service: Service, job: FoundJob) -> JobView:
     return job_view(service, job)
 
 
+@router.post("/{id}/pause")
+def pause_job(service: Service, job: FoundJob) -> JobView:
+    """The workers write a checkpoint of the step that they are at, and free their resources."""
+    return job_view(service, transitions.pause(service.database, job.id))
+
+
 @router.post("/{id}/cancel")
-def cancel_job(service: Service, kind: RouteKind, job: FoundJob) -> JobView:
+def cancel_job(service: Service, job: FoundJob) -> JobView:
     """Finished stages and the last checkpoint are kept."""
-    transitions.cancel(service.database, job.id)
-    return job_view(service, find_job(service, kind, job.id))
+    return job_view(service, transitions.cancel(service.database, job.id))
 
 
 @router.post("/{id}/resume")
-def resume_job(service: Service, kind: RouteKind, job: FoundJob) -> JobView:
-    """Queues a failed or cancelled job again. It goes on from its last checkpoint."""
-    transitions.resume(service.database, job.id)
-    return job_view(service, find_job(service, kind, job.id))
+def resume_job(service: Service, job: FoundJob) -> JobView:
+    """Queues a paused, failed or cancelled job again. It goes on from its last checkpoint."""
+    return job_view(service, transitions.resume(service.database, job.id))
+
+
+@router.delete("/{id}", status_code=204)
+def delete_job(service: Service, job: FoundJob) -> None:
+    """Stops the job, and removes it with its outputs. Its MLflow run stays, and its stages until `dpl gc`."""
+    transitions.delete(service.database, job.id)

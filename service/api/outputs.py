@@ -17,6 +17,7 @@ from dpl_core.sweeps.spec import Sweep
 from dpl_core.sweeps.table import build_table
 from service.api.context import Context, FoundJob, RouteKind, Service, find_job
 from service.api.schemas import EventPage
+from service.jobs.database import OUTAGES
 from service.jobs.history import CURSOR_PATTERN, START, events_after
 from service.jobs.tables import ENDED
 from workers.attempt import Kind
@@ -54,8 +55,13 @@ def get_events(
 async def _stream(service: Context, kind: Kind, job_id: str, cursor: str) -> AsyncIterator[str]:
     log = service.settings.job_folder(job_id).events
     while True:
-        ended = (await run_in_threadpool(find_job, service, kind, job_id)).state in ENDED
-        events = await run_in_threadpool(events_after, service.database, job_id, log, cursor, MAX_EVENTS)
+        try:
+            ended = (await run_in_threadpool(find_job, service, kind, job_id)).state in ENDED
+            events = await run_in_threadpool(events_after, service.database, job_id, log, cursor, MAX_EVENTS)
+        except HTTPException:  # The job has been deleted.
+            return
+        except OUTAGES:
+            ended, events = False, []
         for event in events:
             cursor = event["id"]
             yield f"id: {cursor}\nevent: {event['type']}\ndata: {json.dumps(event)}\n\n"
@@ -116,5 +122,5 @@ def _artifacts(service: Context, job_id: str) -> dict[str, Path]:
     return {
         path.relative_to(folder.path).as_posix(): path
         for path in paths
-        if path.is_file() and not path.is_symlink()
+        if path.is_file() and path.resolve().is_relative_to(folder.path.resolve())
     }

@@ -8,9 +8,10 @@ from dpl_core.data.check import require_paths
 from dpl_core.limits import MAX_DOCUMENT_BYTES
 from dpl_core.plan.documents import Document, parse_document, resolve_job
 from dpl_core.sweeps.trials import known_variants, resolve_sweep
-from service.api.context import Service
+from service.api.context import Context, Service
 from service.api.schemas import JobView, job_view
 from service.jobs import transitions
+from workers.attempt import Kind
 
 router = APIRouter(prefix="/v1")
 
@@ -49,9 +50,7 @@ def submit_job(
     """Checks the document and its paths now. The job itself reads every file before it trains."""
     job = resolve_job(body)
     require_paths(job, service.settings.data_root)
-    row = transitions.create(service.database, "job", job.document(), idempotency_key)
-    response.headers["Location"] = f"/v1/jobs/{row.id}"
-    return job_view(service, row)
+    return _queued(service, response, "job", job.document(), idempotency_key)
 
 
 @router.post("/sweeps", status_code=201, tags=["sweeps"], openapi_extra=_body_of("Sweep"))
@@ -62,6 +61,10 @@ def submit_sweep(
     sweep = resolve_sweep(body)
     for trial, *_ in known_variants(sweep):
         require_paths(trial.job, service.settings.data_root)
-    row = transitions.create(service.database, "sweep", sweep.model_dump(mode="json"), idempotency_key)
-    response.headers["Location"] = f"/v1/sweeps/{row.id}"
+    return _queued(service, response, "sweep", sweep.model_dump(mode="json"), idempotency_key)
+
+
+def _queued(service: Context, response: Response, kind: Kind, document: Document, key: str | None) -> JobView:
+    row = transitions.create(service.database, kind, document, key, service.settings.max_queued)
+    response.headers["Location"] = f"/v1/{kind}s/{row.id}"
     return job_view(service, row)

@@ -56,7 +56,10 @@ class Client:
                 f"{response.url} answered {response.status_code}; is DPL_URL the service's address?"
             )
         problems = response.json()["problems"]
-        raise InputError(*problems) if response.is_client_error else WorkError(*problems)
+        if response.status_code == httpx.codes.SERVICE_UNAVAILABLE:
+            raise UnreachableError("\n".join(problems))
+        is_bad_input = response.is_client_error and response.status_code != httpx.codes.TOO_MANY_REQUESTS
+        raise InputError(*problems) if is_bad_input else WorkError("\n".join(problems))
 
     def on_job(self, method: str, job_id: str, action: str = "", **options: Any) -> httpx.Response:
         if not job_id.isalnum():
@@ -75,14 +78,16 @@ class Client:
 
     def follow(self, job_id: str) -> Document:
         """Shows progress until the job ends."""
-        waiting_for = workload = None
+        waiting_for = workload = state = None
         with job_progress() as show:
             while (job := self._patiently(job_id))["state"] not in ENDED:
                 if job["waiting_for"] not in (None, waiting_for):
                     say(f"Waiting for {job['waiting_for']}", stderr=True)
                 if job["workload"] not in (None, workload):
                     show_workload(job["workload"], stderr=True)
-                waiting_for, workload = job["waiting_for"], job["workload"]
+                if job["state"] == "paused" != state:
+                    say(f"Paused, until `dpl resume {job_id}`", stderr=True)
+                waiting_for, workload, state = job["waiting_for"], job["workload"], job["state"]
                 if job["progress"]:
                     show(job["progress"])
                 time.sleep(POLL_SECONDS)

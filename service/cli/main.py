@@ -6,8 +6,8 @@ from typing import NoReturn
 
 import typer
 
-from dpl_core.errors import InputError, WorkError
-from service.cli import local, models, remote, server, sweeps
+from dpl_core.errors import InputError, WorkError, shortage
+from service.cli import local, models, remote, server, store, sweeps
 from service.cli.terminal import print_json, say
 from workers.quiet import keep_quiet
 
@@ -20,16 +20,8 @@ app = typer.Typer(
 )
 for command in (
     *(server.demo, local.check, local.plan, local.run),
-    *(
-        server.serve,
-        remote.submit,
-        sweeps.sweep,
-        remote.jobs,
-        remote.status,
-        remote.logs,
-        remote.cancel,
-        remote.resume,
-    ),
+    *(server.serve, remote.submit, sweeps.sweep, remote.jobs, remote.status, remote.logs),
+    *(remote.pause, remote.resume, remote.cancel, remote.delete, store.gc),
     *(models.predict, models.evaluate, models.export),
 ):
     app.command()(command)
@@ -46,7 +38,9 @@ def main() -> None:
     except WorkError as error:
         _fail([str(error)], 1)
     except OSError as error:
-        _fail([f"{error.filename}: {error.strerror}" if error.filename else str(error)], 1)
+        _fail(
+            [shortage(error) or (f"{error.filename}: {error.strerror}" if error.filename else str(error))], 1
+        )
 
 
 def _fail(problems: Sequence[str], status: int) -> NoReturn:

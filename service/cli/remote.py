@@ -69,13 +69,28 @@ def logs(job_id: JobId, follow: Follow = False, as_json: AsJson = False) -> None
         print_json({"id": job_id, "lines": lines})
 
 
+def pause(job_id: JobId, as_json: AsJson = False) -> None:
+    """Free a job's resources until it is resumed. It loses no training step."""
+    report(connect().on_job("POST", job_id, "/pause").json(), as_json, _show_job)
+
+
+def delete(job_id: JobId, as_json: AsJson = False) -> None:
+    """Stop a job, and remove it with its model and report. Its MLflow run stays."""
+    connect().on_job("DELETE", job_id)
+    report(
+        {"id": job_id, "deleted": True},
+        as_json,
+        lambda _: say(f"Deleted {job_id}; `dpl gc` frees its stages."),
+    )
+
+
 def cancel(job_id: JobId, as_json: AsJson = False) -> None:
     """Stop a job. Its finished stages and last checkpoint are kept."""
     report(connect().on_job("POST", job_id, "/cancel").json(), as_json, _show_job)
 
 
 def resume(job_id: JobId, follow: Follow = False, as_json: AsJson = False) -> None:
-    """Go on with a failed or cancelled job, from its last checkpoint."""
+    """Go on with a paused, failed or cancelled job, from its last checkpoint."""
     client = connect()
     show_or_follow(client, client.on_job("POST", job_id, "/resume").json(), follow, as_json)
 

@@ -2,7 +2,6 @@
 
 import logging
 import signal
-import sys
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -12,6 +11,9 @@ import typer
 
 from service.cli.options import AsJson, Overrides
 from service.cli.terminal import say
+from service.logs import configure_logs
+
+logger = logging.getLogger(__name__)
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 MIRROR_SECONDS = 60
@@ -47,8 +49,9 @@ def serve(
     from service.settings import load_settings
 
     settings = load_settings(**flags)
-    _prepare_process()
-    say("Starting...", stderr=True)
+    configure_logs(settings.log_format, logging.INFO)
+    _stop_on_signals()
+    logger.info("Starting...")
     with suppress(KeyboardInterrupt), running_service(settings) as service:
         say(f"API         {service.url}  (documentation at /docs)")
         say(f"MLflow      {service.mlflow_url}")
@@ -57,7 +60,6 @@ def serve(
         say(f"Data roots  {', '.join(map(str, settings.data_root))}")
         say("Ready. Ctrl-C stops the service; unfinished jobs go on when it starts again.")
         while True:
-            service.require_running()
             time.sleep(1)
 
 
@@ -72,11 +74,20 @@ def demo(overrides: Overrides = None, as_json: AsJson = False) -> None:
     # A home of its own, so that it can run beside the user's service and never starts their queued jobs.
     home = load_settings().home / "demo"
     job = write_demo(home / "scenes", overrides or [])
-    embedded: dict[str, Any] = dict.fromkeys(["token", "database_url", "ray_url", "mlflow_url"])
-    settings = Settings(
-        home=home, host="127.0.0.1", port=0, mlflow_port=0, data_root=[home / "scenes"], **embedded
+    embedded: dict[str, Any] = dict.fromkeys(
+        ["token", "database_url", "ray_url", "mlflow_url", "mlflow_public_url"]
     )
-    _prepare_process()
+    settings = Settings(
+        home=home,
+        host="127.0.0.1",
+        port=0,
+        mlflow_port=0,
+        data_root=[home / "scenes"],
+        autoscale=(),
+        **embedded,
+    )
+    configure_logs("text", logging.WARNING)
+    _stop_on_signals()
     say("Starting Ray, MLflow and the API...", stderr=True)
     with running_service(settings) as service:
         client = Client.at(service.url, service.token)
@@ -95,11 +106,7 @@ def demo(overrides: Overrides = None, as_json: AsJson = False) -> None:
     say(f"\nTo browse the run in MLflow: dpl serve --home '{home}'", stderr=True)
 
 
-def _prepare_process() -> None:
-    logging.basicConfig(
-        level=logging.WARNING, stream=sys.stderr, format="%(asctime)s %(levelname)s %(message)s"
-    )
-
+def _stop_on_signals() -> None:
     def interrupt(*_: Any) -> None:
         for number in STOP_SIGNALS:  # A second Ctrl-C must not cut the clean-up short.
             signal.signal(number, signal.SIG_IGN)

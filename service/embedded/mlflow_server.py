@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from dpl_core.errors import InputError
-from service.embedded.processes import LOOPBACK, Server, free_port, log_file, running
+from service.embedded.processes import LOOPBACK, Server, free_port, running
 from service.settings import Settings
 from workers.quiet import QUIET
 
@@ -25,6 +25,7 @@ def mlflow_server(settings: Settings) -> Iterator[Server]:
         f"--host={LOOPBACK}",
         f"--port={port}",
         "--workers=1",
+        "--app-name=dpl",  # See `mlflow_app`.
         f"--backend-store-uri=sqlite:///{folder / 'mlflow.db'}",
         f"--artifacts-destination={folder / 'artifacts'}",
     ]
@@ -35,5 +36,7 @@ def mlflow_server(settings: Settings) -> Iterator[Server]:
         "MLFLOW_ENABLE_AI_GATEWAY": "false",  # A proxy to outside services, with no login before it.
         "PATH": str(folder),  # It would call Docker at start, if it found it.
     }
-    with running(command, environment, folder) as process:
-        yield Server("MLflow", f"http://{LOOPBACK}:{port}", process, log_file(folder), "/health")
+    with running(
+        Server("MLflow", f"http://{LOOPBACK}:{port}", "/health", command, environment, folder)
+    ) as server:
+        yield server

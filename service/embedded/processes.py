@@ -1,5 +1,6 @@
 """Child servers, and ending every process that they spawned."""
 
+import logging
 import os
 import socket
 import subprocess
@@ -14,30 +15,63 @@ import psutil
 
 from dpl_core.errors import WorkError
 
+logger = logging.getLogger(__name__)
+
+PRIVATE = ("DPL_", "PGPASSWORD")  # The service's own settings and secrets.
 LOOPBACK = "127.0.0.1"
 OWNER = "DPL_STARTED_FOR"  # In the environment of every descendant, so that even orphans can be found.
 START_SECONDS = 300
 
 
-@dataclass(frozen=True)
+@dataclass
 class Server:
+    """It runs in `folder`, which has its log."""
+
     name: str
     url: str
-    process: subprocess.Popen[bytes]
-    log: Path
     probe: str
+    command: Sequence[str]
+    environment: Mapping[str, str] = field(repr=False)
+    folder: Path
     token: str | None = field(default=None, repr=False)
+    process: subprocess.Popen[bytes] = field(init=False)
 
-    def require_running(self) -> None:
-        if self.process.poll() is not None:
-            raise WorkError(f"{self.name} has stopped with status {self.process.returncode}; see {self.log}")
+    @property
+    def log(self) -> Path:
+        return self.folder / "server.log"
+
+    def start(self) -> None:
+        """First ends all that an earlier start, or a killed service, left there."""
+        _end_all(self.folder)
+        if self.log.exists():
+            self.log.replace(self.folder / "previous.log")
+        inherited = {name: value for name, value in self.environment.items() if not name.startswith(PRIVATE)}
+        # In a session of its own, Ctrl-C reaches the service alone, which then stops things in order.
+        with self.log.open("wb") as log:
+            self.process = subprocess.Popen(
+                self.command,
+                env={**inherited, OWNER: str(self.folder)},
+                cwd=self.folder,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=subprocess.STDOUT,
+                start_new_session=True,
+            )
+
+    def revive(self) -> None:
+        if (status := self.process.poll()) is not None:
+            logger.warning(
+                "%s stopped with status %d, and is starting again; see %s", self.name, status, self.folder
+            )
+            self.start()
 
     def wait_until_ready(self) -> None:
         deadline = time.monotonic() + START_SECONDS
         headers = {"Authorization": f"Bearer {self.token}"} if self.token else {}
         with httpx.Client(base_url=self.url, headers=headers, trust_env=False) as http:
             while time.monotonic() < deadline:
-                self.require_running()
+                if (status := self.process.poll()) is not None:
+                    raise WorkError(f"{self.name} has stopped with status {status}; see {self.log}")
                 with suppress(httpx.HTTPError):
                     http.get(self.probe).raise_for_status()
                     return
@@ -46,34 +80,13 @@ class Server:
 
 
 @contextmanager
-def running(
-    command: Sequence[str], environment: Mapping[str, str], folder: Path
-) -> Iterator[subprocess.Popen[bytes]]:
-    """Runs a server in `folder`, which has its log. It first ends any that a killed service left there."""
-    _end_all(folder)
-    # In a session of its own, Ctrl-C reaches the service alone, which then stops things in order.
-    with log_file(folder).open("wb") as log:
-        process = subprocess.Popen(
-            command,
-            env={
-                **{name: value for name, value in environment.items() if not name.startswith("DPL_")},
-                OWNER: str(folder),
-            },
-            cwd=folder,
-            stdin=subprocess.DEVNULL,
-            stdout=log,
-            stderr=subprocess.STDOUT,
-            start_new_session=True,
-        )
+def running(server: Server) -> Iterator[Server]:
+    server.start()
     try:
-        yield process
+        yield server
     finally:
-        _end_all(folder)
-        process.wait()
-
-
-def log_file(folder: Path) -> Path:
-    return folder / "server.log"
+        _end_all(server.folder)
+        server.process.wait()
 
 
 def free_port(preferred: int = 0) -> int:

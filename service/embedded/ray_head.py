@@ -1,13 +1,14 @@
 """A Ray head that listens on loopback alone, asks for a token, and contacts nothing."""
 
 import os
+import shutil
 import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from service.embedded.processes import LOOPBACK, Server, free_port, log_file, running
+from service.embedded.processes import LOOPBACK, Server, free_port, running
 from service.settings import Settings
 from service.tokens import stored_token
 from workers.quiet import QUIET
@@ -22,8 +23,7 @@ def ray_head(settings: Settings) -> Iterator[Server]:
     # Ray's dashboard probes cloud metadata addresses unless this file is in its home folder.
     (folder / "ray_bootstrap_config.yaml").write_text("{}\n")
     port, dashboard_port = free_port(), free_port()
-    # Under /tmp, since Ray's socket paths must be short and TMPDIR often is not.
-    with tempfile.TemporaryDirectory(prefix="dpl-", dir="/tmp", ignore_cleanup_errors=True) as scratch:
+    with _scratch(folder / "temporary") as scratch:
         options = {
             "node-ip-address": LOOPBACK,
             "dashboard-host": LOOPBACK,
@@ -39,10 +39,28 @@ def ray_head(settings: Settings) -> Iterator[Server]:
         }
         flags = [f"--{name}={value}" for name, value in options.items() if value is not None]
         command = [sys.executable, "-m", "ray.scripts.scripts", "start", "--head", "--block", *flags]
-        with running(command, _environment(folder, port), folder) as process:
-            yield Server(
-                "Ray", f"http://{LOOPBACK}:{dashboard_port}", process, log_file(folder), "/api/jobs/", token
-            )
+        url, environment = f"http://{LOOPBACK}:{dashboard_port}", _environment(folder, port)
+        with running(Server("Ray", url, "/api/jobs/", command, environment, folder, token)) as server:
+            yield server
+
+
+@contextmanager
+def _scratch(link: Path) -> Iterator[str]:
+    """Under /tmp, since Ray's socket paths must be short and TMPDIR often is not.
+
+    The link leads to Ray's logs, and lets the next service remove what a killed one left.
+    """
+    left = link.readlink() if link.is_symlink() else None
+    link.unlink(missing_ok=True)
+    with tempfile.TemporaryDirectory(prefix="dpl-", dir="/tmp", ignore_cleanup_errors=True) as scratch:
+        if left and (left / "owner").is_file() and (left / "owner").read_bytes() == bytes(link):
+            shutil.rmtree(left, ignore_errors=True)  # Not if the home is a copy of one that is in use.
+        Path(scratch, "owner").write_bytes(bytes(link))
+        link.symlink_to(scratch)
+        try:
+            yield scratch
+        finally:
+            link.unlink()
 
 
 def _environment(folder: Path, port: int) -> dict[str, str]:

@@ -51,5 +51,5 @@ class Cluster:
 def connect(url: str, token: str | None, *, python: str, embedded: bool) -> Cluster:
     headers = {"Authorization": f"Bearer {token}"} if token else {}
     return Cluster(
-        httpx.Client(base_url=url, headers=headers, timeout=30, trust_env=not embedded), python, embedded
+        httpx.Client(base_url=url, headers=headers, timeout=15, trust_env=not embedded), python, embedded
     )

@@ -10,7 +10,7 @@ from service.jobs.database import Database
 from service.jobs.tables import TransitionRow
 
 START = "0-0"
-CURSOR_PATTERN = r"^\d{1,9}-\d{1,18}$"  # The last transition's version, and the offset in the log.
+CURSOR_PATTERN = r"^[0-9]{1,9}-[0-9]{1,18}$"  # The last transition's version, and the offset in the log.
 
 
 def events_after(database: Database, job_id: str, log: EventLog, cursor: str, limit: int) -> list[Event]:

@@ -1,15 +1,17 @@
 """Keeps MLflow up to date with the jobs, apart from the training, which never waits for it."""
 
 import logging
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 
+from filelock import FileLock, Timeout
 from sqlalchemy import select, update
 
 from dpl_core.sweeps.folder import SweepFolder
 from service.jobs.database import Database
-from service.jobs.tables import JobRow, State
+from service.jobs.tables import UNMIRRORED, JobRow, State
 from service.settings import Settings
 from workers.tracking.job import JobMirror
 from workers.tracking.runs import is_gone, open_run, set_state
@@ -29,10 +31,15 @@ class Mirror:
     failing: set[str] = field(default_factory=set)
 
     def tick(self) -> None:
-        behind = (JobRow.mirrored_version != JobRow.version) | (JobRow.state == State.RUNNING)
+        """One controller at a time, since two would each make a run for a new job."""
+        with suppress(Timeout), FileLock(self.settings.home / "mirror.lock", timeout=0):
+            self._mirror_all()
+
+    def _mirror_all(self) -> None:
         with self.database() as session:
-            jobs = session.scalars(select(JobRow).where(behind).order_by(JobRow.number)).all()
-        for job in jobs:
+            queries = (select(JobRow).where(each) for each in (UNMIRRORED, JobRow.state == State.RUNNING))
+            jobs = {job for query in queries for job in session.scalars(query)}
+        for job in sorted(jobs, key=lambda job: job.number):
             try:
                 self._catch_up(job)
                 self.failing.discard(job.id)

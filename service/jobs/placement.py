@@ -23,9 +23,8 @@ def place(resources: Resources, nodes: Sequence[Node]) -> Placement:
     return Placement(device=device, workers=resources.workers, cpus=resources.cpus or cpus)
 
 
-def place_sweep(sweep: Sweep, nodes: Sequence[Node]) -> Placement:
+def place_sweep(sweep: Sweep, one: Placement, nodes: Sequence[Node]) -> Placement:
     """As many trials at once as the cluster has room for. A search's seeds run in turn."""
-    one = place(Resources(**sweep.job["resources"]), nodes)
     trials = sweep.variant_count() if sweep.search else sweep.trial_count()
     copies = min(sweep.parallel or trials, trials, _room(one, nodes) // one.workers)
     return one.model_copy(update={"copies": max(1, copies)})
@@ -35,7 +34,7 @@ def shortfall(placement: Placement, nodes: Sequence[Node]) -> str | None:
     """What the cluster lacks even when idle."""
     if placement.device == "cuda" and not any(node["GPU"] for node in nodes):
         return "a GPU, and the cluster has none"
-    if (room := _room(placement, nodes)) < placement.workers:
+    if (room := _room(placement, nodes)) < placement.copies * placement.workers:
         each = f"{placement.cpus} CPU(s){' and a GPU' * (placement.device == 'cuda')}"
         return f"{placement.workers} worker(s) with {each} each, and the cluster has room for {room}"
     return None

@@ -3,7 +3,7 @@
 from enum import StrEnum
 from typing import Any
 
-from sqlalchemy import JSON, BigInteger, Double, ForeignKey, MetaData, String, Text
+from sqlalchemy import JSON, BigInteger, Double, ForeignKey, Index, MetaData, String, Text, false, text
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
 
@@ -17,6 +17,9 @@ class State(StrEnum):
 
 
 ENDED = (State.SUCCEEDED, State.FAILED, State.CANCELLED)
+# A query uses a partial index only if it repeats the very condition.
+UNMIRRORED = text("mirrored_version != version")
+DELETED = text("deleted")
 
 
 class Table(DeclarativeBase):
@@ -33,13 +36,19 @@ class Table(DeclarativeBase):
 
 class JobRow(Table):
     __tablename__ = "jobs"
+    __table_args__ = (  # So that no request or tick reads the jobs that have long ended.
+        Index("ix_jobs_by_kind", "kind", "number"),
+        Index("ix_jobs_by_state", "state", "kind", "number"),
+        Index("ix_jobs_unmirrored", "number", sqlite_where=UNMIRRORED, postgresql_where=UNMIRRORED),
+        Index("ix_jobs_deleted", "number", sqlite_where=DELETED, postgresql_where=DELETED),
+    )
 
     number: Mapped[int] = mapped_column(primary_key=True)  # The order of submission.
     id: Mapped[str] = mapped_column(String(32), unique=True)
     kind: Mapped[str] = mapped_column(String(16))  # A sweep is a kind of job, with the same life cycle.
     idempotency_key: Mapped[str | None] = mapped_column(String(255), unique=True)
     document: Mapped[dict[str, Any]]  # With a fixed preset filled in, so that later presets change nothing.
-    state: Mapped[str] = mapped_column(String(16), index=True)
+    state: Mapped[str] = mapped_column(String(16))
     version: Mapped[int]  # Counts the transitions.
     created_at: Mapped[float]
     updated_at: Mapped[float]
@@ -52,6 +61,9 @@ class JobRow(Table):
     mlflow_run_id: Mapped[str | None] = mapped_column(String(64))
     mirrored_version: Mapped[int] = mapped_column(default=0)
     mirrored_offset: Mapped[int] = mapped_column(BigInteger, default=0)
+    setbacks: Mapped[int] = mapped_column(server_default="0")  # With `furthest`, a `Setbacks`.
+    furthest: Mapped[float] = mapped_column(server_default="0")
+    deleted: Mapped[bool] = mapped_column(server_default=false())  # Hidden, until its workers are gone.
 
 
 class TransitionRow(Table):
@@ -78,3 +90,16 @@ class AttemptRow(Table):
     ended_at: Mapped[float | None] = mapped_column(index=True)
 
     job: Mapped[JobRow] = relationship(lazy="joined")
+
+    @property
+    def is_current(self) -> bool:
+        return self.job.version == self.job_version
+
+
+class HomeRow(Table):
+    """One row: the id of the `DPL_HOME` that holds these jobs' folders."""
+
+    __tablename__ = "home"
+
+    number: Mapped[int] = mapped_column(primary_key=True, autoincrement=False)
+    id: Mapped[str] = mapped_column(Text)

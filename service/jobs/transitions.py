@@ -1,23 +1,32 @@
 """Every change of a job's state: one conditional UPDATE, with its event in the same transaction."""
 
+import logging
 import time
 import uuid
 from typing import Any
 
-from sqlalchemy import select, update
+from sqlalchemy import func, select, update
 from sqlalchemy.exc import IntegrityError
 from sqlalchemy.orm import Session
 
 from service.jobs.database import Database
-from service.jobs.tables import AttemptRow, JobRow, State, TransitionRow
+from service.jobs.tables import ENDED, AttemptRow, JobRow, State, TransitionRow
 from workers.attempt import SWEEP_MARK, Kind, Placement
+
+logger = logging.getLogger(__name__)
 
 
 class ConflictError(Exception):
     """The request does not suit the job as it now is."""
 
 
-def create(database: Database, kind: Kind, document: dict[str, Any], idempotency_key: str | None) -> JobRow:
+class FullQueueError(Exception):
+    pass
+
+
+def create(
+    database: Database, kind: Kind, document: dict[str, Any], idempotency_key: str | None, max_queued: int
+) -> JobRow:
     now = time.time()
     row = JobRow(
         id=SWEEP_MARK * (kind == "sweep") + uuid.uuid4().hex[:12],
@@ -32,10 +41,12 @@ def create(database: Database, kind: Kind, document: dict[str, Any], idempotency
     try:
         with database.begin() as session:
             session.add(row)
-            session.flush()
-            session.add(
-                TransitionRow(job_id=row.id, version=1, time=now, state=row.state, reason="submitted")
-            )
+            session.flush()  # First, so that a repeated request gets its job even from a full queue.
+            if session.scalars(select(func.count()).where(JobRow.state == State.QUEUED)).one() > max_queued:
+                raise FullQueueError(
+                    f"{max_queued:,} jobs are queued, which is the limit (DPL_MAX_QUEUED); try again later"
+                )
+            _record(session, row.id, 1, now, State.QUEUED, "submitted")
         return row
     except IntegrityError:
         if idempotency_key is None:
@@ -52,57 +63,84 @@ def create(database: Database, kind: Kind, document: dict[str, Any], idempotency
 def move(session: Session, seen: JobRow, state: State, reason: str, **changes: Any) -> bool:
     """False, with nothing changed, if the job has moved since it was `seen`."""
     now, version = time.time(), seen.version + 1
-    values = {
-        "state": state,
-        "version": version,
-        "updated_at": now,
-        "waiting_for": None,
-        "error": None,
-        **changes,
-    }
-    unmoved = update(JobRow).where(JobRow.id == seen.id, JobRow.version == seen.version).values(values)
-    if not session.connection().execute(unmoved).rowcount:
+    values = {"state": state, "version": version, "updated_at": now, "waiting_for": None, "error": None}
+    unmoved = update(JobRow).where(JobRow.id == seen.id, JobRow.version == seen.version)
+    if not session.connection().execute(unmoved.values(values | changes)).rowcount:
         return False
-    session.add(TransitionRow(job_id=seen.id, version=version, time=now, state=state, reason=reason))
+    _record(session, seen.id, version, now, state, reason)
     return True
 
 
-def start(session: Session, seen: JobRow, placement: Placement, log_offset: int) -> AttemptRow | None:
+def fail(session: Session, seen: JobRow, kind: str, message: str) -> None:
+    move(session, seen, State.FAILED, message, error={"kind": kind, "message": _storable(message)})
+
+
+def start(session: Session, seen: JobRow, attempt_id: str, placement: Placement, log_offset: int) -> bool:
     """The attempt is recorded before it is submitted, under an id that a second submission would repeat."""
     number, where = seen.attempts + 1, placement.model_dump()
     reason = f"attempt {number}, on {placement.device}"
     if not move(
         session, seen, State.RUNNING, reason, attempts=number, placement=where, log_offset=log_offset
     ):
-        return None
-    attempt = AttemptRow(
-        id=f"dpl-{seen.id}-{number}",
-        job_id=seen.id,
-        job_version=seen.version + 1,
-        placement=where,
-        started_at=time.time(),
+        return False
+    version, now = seen.version + 1, time.time()
+    session.add(
+        AttemptRow(id=attempt_id, job_id=seen.id, job_version=version, placement=where, started_at=now)
     )
-    session.add(attempt)
-    return attempt
+    return True
 
 
-def cancel(database: Database, job_id: str) -> None:
-    _on_request(database, job_id, (State.QUEUED, State.RUNNING), State.CANCELLED, "cancelled")
+def pause(database: Database, job_id: str) -> JobRow:
+    return _on_request(database, job_id, (State.QUEUED, State.RUNNING), State.PAUSED, "paused")
 
 
-def resume(database: Database, job_id: str) -> None:
-    _on_request(database, job_id, (State.FAILED, State.CANCELLED), State.QUEUED, "resumed")
+def cancel(database: Database, job_id: str) -> JobRow:
+    allowed = (State.QUEUED, State.RUNNING, State.PAUSED)
+    return _on_request(database, job_id, allowed, State.CANCELLED, "cancelled")
 
 
-def _on_request(database: Database, job_id: str, allowed: tuple[State, ...], state: State, verb: str) -> None:
-    while True:  # Again only if the reconciler moved the job in between.
+def resume(database: Database, job_id: str) -> JobRow:
+    allowed = (State.PAUSED, State.FAILED, State.CANCELLED)
+    return _on_request(database, job_id, allowed, State.QUEUED, "resumed", setbacks=0)
+
+
+def delete(database: Database, job_id: str) -> None:
+    """Hides the job at once. The reconciler removes it when its workers are gone."""
+    while True:  # Again only if something moved the job in between.
         with database.begin() as session:
-            job = session.scalars(select(JobRow).where(JobRow.id == job_id)).one()
-            if job.state == state:
+            job = session.scalar(select(JobRow).where(JobRow.id == job_id, ~JobRow.deleted))
+            if job is None:
                 return
-            if job.state not in allowed:
+            state = State(job.state) if job.state in ENDED else State.CANCELLED
+            hidden = {"deleted": True, "idempotency_key": None, "error": job.error}
+            if move(session, job, state, "deleted on request", **hidden):
+                return
+
+
+def _on_request(
+    database: Database, job_id: str, allowed: tuple[State, ...], state: State, verb: str, **changes: Any
+) -> JobRow:
+    while True:  # Until the job is seen in the state that was asked for, or has been put there.
+        with database.begin() as session:
+            job = session.scalar(select(JobRow).where(JobRow.id == job_id, ~JobRow.deleted))
+            if job is None:
+                raise ConflictError(f"{job_id} has just been deleted")
+            if job.state not in (*allowed, state):
                 raise ConflictError(
                     f"{job.kind} {job_id} is {job.state}; only a {' or '.join(allowed)} one can be {verb}"
                 )
-            if move(session, job, state, f"{verb} on request"):
-                return
+            if job.state == state or move(session, job, state, f"{verb} on request", **changes):
+                session.refresh(job)
+                return job
+
+
+def _record(session: Session, job_id: str, version: int, now: float, state: State, reason: str) -> None:
+    session.add(
+        TransitionRow(job_id=job_id, version=version, time=now, state=state, reason=_storable(reason))
+    )
+    logger.info("%s is %s: %s", job_id, state, reason, extra={"fields": {"job": job_id, "state": state}})
+
+
+def _storable(text: str) -> str:
+    """File names and Ray's logs can hold what SQL text cannot."""
+    return text.encode(errors="backslashreplace").decode().replace("\0", "\\0")

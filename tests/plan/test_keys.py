@@ -87,6 +87,7 @@ FIRST_INVALIDATED = {
     "rounds=2": "round-2/pseudo-labels",
     "control=false": None,
     "checkpoint_seconds=1": None,
+    "checkpoint_steps=1": None,
     "name=other": None,
     "resources.workers=2": None,
     "classes=[a, b, c, d, e, f]": None,

@@ -7,40 +7,21 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import yaml
-from alembic.autogenerate import compare_metadata
-from alembic.migration import MigrationContext
-from fastapi.testclient import TestClient
+from prometheus_client.parser import text_string_to_metric_families
 from sqlalchemy import select
 
 from dpl_core.plan.documents import resolve_job
 from dpl_core.plan.spec import Resources
 from dpl_core.sweeps.trials import resolve_sweep
-from service.api.app import create_app
-from service.api.context import Context
 from service.cli.client import Client
 from service.embedded.processes import free_port
 from service.jobs import transitions
-from service.jobs.cluster import connect
-from service.jobs.database import open_database
 from service.jobs.placement import contention, place, place_sweep, shortfall
 from service.jobs.reconciler import Reconciler
-from service.jobs.tables import AttemptRow, Table
+from service.jobs.tables import AttemptRow
 from service.settings import Settings
 from tests.helpers import dpl, scene_job, write_job
 from workers.attempt import Placement
-
-
-@pytest.fixture
-def context(tmp_path, scenes):
-    nobody = f"http://127.0.0.1:{free_port()}"
-    cluster = connect(nobody, None, python="python", embedded=True)
-    database = open_database(f"sqlite:///{tmp_path / 'jobs.db'}")
-    return Context(Settings(home=tmp_path, data_root=[scenes]), database, cluster, nobody, "secret")
-
-
-@pytest.fixture
-def api(context):
-    return TestClient(create_app(context), headers={"Authorization": "Bearer secret"})
 
 
 @pytest.fixture
@@ -66,6 +47,7 @@ def test_every_v1_route_needs_the_token(api, job_id, header):
                 method, path.format(id=job_id, path="result.json"), headers={"Authorization": header}
             )
             assert_problem(response, 401, "Bearer TOKEN")
+    assert api.get("/metrics", headers={"Authorization": header}).status_code == 401
     assert api.get("/healthz", headers={"Authorization": header}).status_code == 200
 
 
@@ -144,10 +126,10 @@ def test_events_merge_transitions_with_the_log_and_resume_from_any_id(api, conte
 
 
 def test_a_job_that_was_cancelled_meanwhile_is_not_started(context, scenes):
-    seen = transitions.create(context.database, "job", resolve_job(scene_job(scenes)).document(), None)
+    seen = transitions.create(context.database, "job", resolve_job(scene_job(scenes)).document(), None, 10)
     transitions.cancel(context.database, seen.id)
     with context.database.begin() as session:
-        assert transitions.start(session, seen, Placement(device="cpu", workers=1, cpus=1), 0) is None
+        assert not transitions.start(session, seen, "first", Placement(device="cpu", workers=1, cpus=1), 0)
         assert session.scalars(select(AttemptRow)).all() == []
 
 
@@ -156,9 +138,39 @@ def test_a_job_says_when_it_waits_for_ray_itself(api, context, job_id):
     assert "does not answer" in api.get(f"/v1/jobs/{job_id}").json()["waiting_for"]
 
 
-def test_the_migrations_give_the_tables_that_the_code_expects(context):
-    with context.database() as session:
-        assert compare_metadata(MigrationContext.configure(session.connection()), Table.metadata) == []
+def test_a_full_queue_refuses_new_jobs_but_answers_a_repeated_one(api, scenes):
+    def submit(key):
+        return api.post("/v1/jobs", json=scene_job(scenes), headers={"Idempotency-Key": str(key)})
+
+    ids = [submit(key).json()["id"] for key in range(8)]
+    assert_problem(submit(8), 429, "8 jobs are queued")
+    assert submit(0).json()["id"] == ids[0]
+    assert api.delete(f"/v1/jobs/{ids[0]}").status_code == 204
+    assert submit(0).json()["id"] not in ids
+
+
+def test_a_paused_job_waits_and_a_deleted_one_is_gone_at_once(api, job_id):
+    base = f"/v1/jobs/{job_id}"
+    actions = ["pause", "pause", "resume", "pause", "cancel"]
+    states = [api.post(f"{base}/{action}").json()["state"] for action in actions]
+    assert states == ["paused", "paused", "queued", "paused", "cancelled"]
+    assert_problem(api.post(f"{base}/pause"), 409, "only a queued or running one can be paused")
+    assert api.delete(base).status_code == 204
+    for response in (api.get(base), api.delete(base), api.post(f"{base}/resume"), api.get(f"{base}/logs")):
+        assert_problem(response, 404, "no job")
+    assert api.get("/v1/jobs").json()["items"] == []
+
+
+def test_metrics_count_jobs_and_requests_by_route(api, job_id):
+    def read():
+        families = text_string_to_metric_families(api.get("/metrics").text)
+        return {(each.name, *each.labels.values()): each.value for one in families for each in one.samples}
+
+    before, requests = read(), ("dpl_request_seconds_count", "POST", "pause_job", "200")
+    api.post(f"/v1/jobs/{job_id}/pause")
+    after = read()
+    assert [each["dpl_jobs", "job", "paused"] for each in (before, after)] == [0, 1]
+    assert after[requests] == before.get(requests, 0) + 1
 
 
 def test_placement():
@@ -234,9 +246,8 @@ def test_a_sweep_is_refused_for_any_of_its_variants(api, scenes, grid, mention):
 def test_a_sweep_runs_as_many_trials_at_once_as_fit(scenes):
     def copies(**keys):
         job = scene_job(scenes, resources={"device": "cuda", "workers": 2})
-        placement = place_sweep(
-            resolve_sweep({"job": job, "table": "dpl-1", **keys}), [{"CPU": 32, "GPU": 8}]
-        )
+        sweep, nodes = resolve_sweep({"job": job, "table": "dpl-1", **keys}), [{"CPU": 32, "GPU": 8}]
+        placement = place_sweep(sweep, place(Resources(**job["resources"]), nodes), nodes)
         return placement.copies, placement.total()["GPU"]
 
     assert [copies(), copies(seeds=[0, 1]), copies(parallel=1)] == [(3, 6), (4, 8), (1, 2)]

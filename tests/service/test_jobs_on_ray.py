@@ -1,4 +1,4 @@
-"""Jobs on one real service, with Ray, MLflow and SQLite. Its cluster has two CPUs and no GPU."""
+"""Jobs on one real service, with Ray, MLflow and each database. Its cluster has two CPUs and no GPU."""
 
 import shutil
 import subprocess
@@ -11,34 +11,28 @@ import pytest
 from mlflow import MlflowClient
 
 from dpl_core import load_model
-from dpl_core.plan.spec import LabelledData
-from dpl_core.results.predict import evaluate_model
 from dpl_core.store.folders import JobFolder
 from dpl_core.store.stages import Store
 from tests.helpers import (
-    auto_job,
     dpl,
     finish,
-    labelled,
     load,
     plan_of,
     scene_job,
-    wait_for,
-    weight_digests,
     write_job,
 )
-from tests.service.serving import living, serve
+from tests.service.serving import serve
 from workers.tracking.job import JobMirror
 from workers.tracking.runs import open_run
 
 NAMES = ["sky", "grass", "road", "wall, brick", "tree", "car (parked)"]
 
 
-@pytest.fixture(scope="module")
-def service(tmp_path_factory):
-    with serve(
-        tmp_path_factory.mktemp("service") / "home", tmp_path_factory.getbasetemp(), "--gpus=0"
-    ) as served:
+@pytest.fixture(scope="module", params=["sqlite", pytest.param("postgres", marks=pytest.mark.slow)])
+def service(request, tmp_path_factory):
+    url = request.getfixturevalue("postgres").new_database() if request.param == "postgres" else None
+    home = tmp_path_factory.mktemp("service") / "home"
+    with serve(home, tmp_path_factory.getbasetemp(), "--gpus=0", database_url=url) as served:
         yield served
 
 
@@ -210,54 +204,3 @@ def test_two_workers_see_the_global_batches_of_one(service, scenes, tmp_path):
     curves = [store.summary(stage)["curve"] for store in (alone.store, Store(service.home / "store"))]
     for (_, one), (_, two) in zip(*curves, strict=True):
         assert two == pytest.approx(one, rel=0.02, abs=0.002)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    "settings",
-    [{}, {"training": {"tuned": 1}, "consistency": {"teacher": 0.9, "class_mix": True, "mask": 0.5}}],
-    ids=["frozen", "teacher"],
-)
-def test_auto_on_two_workers(service, scenes, mlflow, settings):
-    job = service.ended(service.submit(auto_job(scenes, resources={"workers": 2}, rounds=1, **settings)))
-    assert job["state"] == "succeeded", job["error"]
-    assert (
-        job["job"]["recipe"]
-        == mlflow.get_run(job["mlflow"]["run_id"]).data.params["recipe"]
-        == "self_training"
-    )
-    assert "1 core(s)" in {choice["setting"]: choice["reason"] for choice in job["choices"]}["budget_minutes"]
-    test = LabelledData(**labelled(scenes / "test"))
-    alone = evaluate_model(load_model(Path(job["folder"], "model"), "cpu"), test)
-    assert job["result"]["scores"]["adapted"]["iou"] == pytest.approx(alone["iou"], abs=0.05)
-
-
-@pytest.mark.slow
-def test_cancel_frees_the_workers_for_the_next_job(service, first, scenes):
-    endless = service.submit(scene_job(scenes, steps={"source": 10**7}))
-    waiting = service.submit(scene_job(scenes))
-    assert "CPU" in service.until(waiting, lambda job: job["waiting_for"])["waiting_for"]
-    progress = service.until(endless, lambda job: job["progress"] and job["progress"]["eta_seconds"])[
-        "progress"
-    ]
-    assert (progress["stage"], progress["steps"]) == ("source", 10**7)
-    workers = service.workers()
-    assert workers
-    assert service.http.post(f"/v1/jobs/{endless}/cancel").json()["state"] == "cancelled"
-    wait_for(lambda: not living(workers), seconds=30)
-    assert service.ended(waiting)["state"] == "succeeded"
-
-
-@pytest.mark.slow
-def test_a_killed_worker_fails_the_job_plainly_and_resume_goes_on(service, scenes, tmp_path):
-    document = scene_job(scenes, steps={"source": 400}, test=None, checkpoint_seconds=0)
-    job_id = service.submit(document)
-    wait_for(lambda: service.events(job_id, "losses"))
-    service.workers()[0].kill()
-    assert "a training worker died" in service.ended(job_id)["error"]["message"]
-    service.http.post(f"/v1/jobs/{job_id}/resume")
-    job = service.ended(job_id)
-    assert "Resuming from step" in service.http.get(f"/v1/jobs/{job_id}/logs").text
-    assert weight_digests(Path(job["folder"], "model")) == weight_digests(
-        finish(document, tmp_path).folder.model
-    )

@@ -2,17 +2,20 @@
 
 import json
 import os
+import re
 import shutil
+import signal
 import subprocess
 import sys
 import sysconfig
+from functools import partial
 from pathlib import Path
 
 import pytest
 import torch
 
-from tests.helpers import REPOSITORY, scene_job, wait_for
-from tests.service.serving import living, serve
+from tests.helpers import REPOSITORY, long_job, scene_job
+from tests.service.serving import DRIVER, RAY_HEAD, RAYLET, WORKER, living, send, serve
 
 pytestmark = pytest.mark.slow
 
@@ -40,20 +43,40 @@ def test_two_jobs_get_the_one_gpu_in_turn(scenes, tmp_path):
                 assert service.events(job["id"], "stage_started") == []
 
 
-def test_a_job_goes_on_after_the_service_is_killed_and_started_again(scenes, tmp_path):
-    document = scene_job(scenes, steps={"source": 1000}, test=None, checkpoint_seconds=0)
-    with serve(tmp_path / "home", scenes, "--gpus=0") as service:
-        job_id = service.submit(document)
-        wait_for(lambda: service.events(job_id, "losses"))
+def test_a_job_outlives_every_kill_and_a_pause_and_ends_with_the_weights_of_an_unbroken_run(
+    scenes, tmp_path, unbroken
+):
+    """`training` allows two minutes for the job to go on."""
+    start = partial(serve, tmp_path / "home", scenes, "--gpus=0")
+    with start() as service:
+        job_id = service.submit(long_job(scenes))
+        service.training(job_id)
+        for part in (WORKER, DRIVER, RAYLET, RAY_HEAD):
+            send(service.named(part))
+            service.training(job_id)
+        send(service.family())
+    with start() as service:
+        service.training(job_id)
         orphans = service.family()
+        send(service.named(WORKER), signal.SIGSTOP)  # Or it would finish while the API is away.
         service.process.kill()
         service.process.wait()
-    with serve(tmp_path / "home", scenes, "--gpus=0") as service:
+    with start() as service:
         assert not living(orphans)
-        job = service.ended(job_id)
-        assert (job["state"], job["attempts"]) == ("succeeded", 2)
-        steps = [event["step"] for event in service.events(job_id, "losses") if event["stage"] == "source"]
-        assert steps == list(range(20, 1001, 20))
+        service.training(job_id)
+        service.act(job_id, "pause")
+        service.wait_until_idle()
+    with start() as service:
+        assert service.job(job_id)["state"] == "paused"
+        service.act(job_id, "resume")
+        assert service.weights(job_id) == unbroken
+        assert service.job(job_id)["attempts"] == 8
+        assert [event["step"] for event in service.events(job_id, "losses")] == list(range(20, 1001, 20))
+        assert len(service.events(job_id, "results_written")) == 1
+    log = service.folder(job_id).log.read_text()
+    resumed = [int(step) for step in re.findall(r"Resuming from step (\d+)", log)]
+    assert (len(resumed), resumed) == (7, sorted(set(resumed)))
+    assert f"Stopped after step {resumed[-1]} " in log
 
 
 def test_the_service_needs_only_loopback_and_leaves_no_process(scenes, tmp_path):

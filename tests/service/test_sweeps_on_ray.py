@@ -1,5 +1,6 @@
 """Sweeps on one real service, with Ray Tune, Ray Train and MLflow. Two trials fit at once."""
 
+import re
 from collections import Counter
 from pathlib import Path
 
@@ -12,11 +13,10 @@ from dpl_core.store.events import EventLog
 from dpl_core.store.stages import Store
 from dpl_core.sweeps.papers import TABLES
 from tests.helpers import dpl, labelled, plan_of, scene_job, wait_for
-from tests.service.serving import route, serve
+from tests.service.serving import WORKER, route, send, serve
 
 pytestmark = pytest.mark.slow
 SECONDS = 900
-RAYS_OWN_ACTORS = ("TrainStateActor", "_AutoscalingCoordinatorActor")  # One each for a cluster's life.
 
 
 @pytest.fixture(scope="module")
@@ -49,13 +49,6 @@ def trial_events(sweep, kind):
     ]
 
 
-def assert_released(service):
-    def held():
-        return [each for each in service.holdings() if each.get("class_name") not in RAYS_OWN_ACTORS]
-
-    wait_for(lambda: not held() and not service.workers(), seconds=30)
-
-
 def test_trials_compute_shared_stages_once(service, weights):
     assert (weights["state"], weights["placement"]["copies"]) == ("succeeded", 2), weights["error"]
     assert weights["workload"]["trainings"] == {"separately": 49, "needed": 19, "shared": 30, "stored": 0}
@@ -65,7 +58,7 @@ def test_trials_compute_shared_stages_once(service, weights):
     assert [
         counts[name] for name in ("naive-translator", "warmup-1/target-path", "dpit", "round-1/target-path")
     ] == [1, 1, 1, 7]
-    assert_released(service)
+    service.wait_until_idle()
 
 
 def test_trials_have_no_workers_while_another_run_computes_their_stage(service, job):
@@ -85,9 +78,9 @@ def test_trials_have_no_workers_while_another_run_computes_their_stage(service, 
         }
 
     wait_for(lambda: len(waiting()) == 2)
-    assert service.workers() == trial_events(service.job(sweep_id), "worker_started") == []
+    assert service.named(WORKER) == trial_events(service.job(sweep_id), "worker_started") == []
     service.http.post(f"{route(sweep_id)}/cancel")
-    assert_released(service)
+    service.wait_until_idle()
     other_run.close()
 
 
@@ -185,7 +178,7 @@ def test_a_search_stops_weak_samples_early_and_releases_everything(service, quic
         running += 1 if event["state"] == "started" else -1
         assert running <= 2
     assert second_rounds == {row["trials"][0]["id"] for row in finished}
-    assert_released(service)
+    service.wait_until_idle()
 
 
 def test_tpe_goes_on_past_a_sample_that_makes_no_valid_job(service, quick):
@@ -200,19 +193,27 @@ def test_tpe_goes_on_past_a_sample_that_makes_no_valid_job(service, quick):
     assert [row["state"] for row in rows] == ["failed" if each else "succeeded" for each in invalid]
 
 
-def test_a_cancelled_search_frees_its_workers_and_resumes_with_the_same_samples(service, quick):
-    search = {"ranges": {"steps.source": {"low": 400, "high": 450}}, "samples": 2}
-    sweep_id = service.submit({"job": quick | {"rounds": 0, "checkpoint_seconds": 0}, "search": search})
-    wait_for(lambda: trial_events(service.job(sweep_id), "losses"))
-    assert service.http.post(f"{route(sweep_id)}/cancel").json()["state"] == "cancelled"
-    assert_released(service)
+def test_a_search_outlives_a_worker_and_a_pause_with_the_same_samples_and_steps(service, quick):
+    search = {"ranges": {"steps.source": {"low": 1500, "high": 1550}}, "samples": 2}
+    sweep_id = service.submit({"job": quick | {"rounds": 0}, "search": search})
+
+    def count(kind):
+        return len(trial_events(service.job(sweep_id), kind))
+
+    wait_for(lambda: count("worker_started") == 2)
+    send(service.named(WORKER))
+    wait_for(lambda: count("worker_started") == 4)
+    wait_for(lambda: len({event["trial"] for event in trial_events(service.job(sweep_id), "losses")}) == 2)
+    assert service.act(sweep_id, "pause")["attempts"] == 1
+    service.wait_until_idle()
     before = service.http.get(f"{route(sweep_id)}/table").json()["rows"]
     assert {row["state"] for row in before} == {"started"}
 
-    service.http.post(f"{route(sweep_id)}/resume")
+    service.act(sweep_id, "resume")
     sweep = service.ended(sweep_id, SECONDS)
     assert [(row["variant"], row["state"]) for row in sweep["result"]["rows"]] == [
         (row["variant"], "succeeded") for row in before
     ]
-    logs = "".join(path.read_text() for path in Path(sweep["folder"]).glob("trials/*/job.log"))
-    assert "Resuming from step" in logs
+    for log in Path(sweep["folder"]).glob("trials/*/job.log"):
+        stopped, resumed = re.findall(r"(?:Stopped after|Resuming from) step (\d+)", log.read_text())
+        assert stopped == resumed

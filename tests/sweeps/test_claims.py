@@ -1,8 +1,9 @@
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
-from dpl_core.store import claims
+from dpl_core.store import claims, heartbeats
 from dpl_core.store.stages import Store
 from tests.helpers import plan_of, scene_job
 
@@ -44,3 +45,18 @@ def test_a_failed_run_gives_up_its_claims(scenes, tmp_path):
     claimed = next(failing)
     failing.close()
     assert next(claims.turns(store, stages, print)) == claimed == {stage.key for stage in stages}
+
+
+def test_a_claim_is_taken_from_a_holder_only_when_its_heartbeat_stops(scenes, tmp_path, monkeypatch):
+    monkeypatch.setattr(claims, "POLL_SECONDS", 0.01)
+    monkeypatch.setattr(claims, "SILENT_SECONDS", 0.5)
+    monkeypatch.setattr(heartbeats, "BEAT_SECONDS", 0.02)
+    stages, store = plan_of(scene_job(scenes)).stages[:1], Store(tmp_path)
+    holder, waiter = (claims.turns(store, stages, lambda _: None) for _ in range(2))
+    claimed = next(holder)
+    with ThreadPoolExecutor() as pool:
+        taken = pool.submit(next, waiter)
+        time.sleep(1.5)
+        assert not taken.done()
+        monkeypatch.setattr(Path, "touch", lambda _: None)
+        assert taken.result(timeout=10) == claimed

@@ -6,8 +6,22 @@ import sys
 
 import pytest
 
+from dpl_core.errors import StoppedError
 from dpl_core.store.events import EventLog
-from tests.helpers import DPL, REPOSITORY, auto_job, finish, scene_job, weight_digests, write_job
+from dpl_core.tasks.progress import StageProgress
+from dpl_core.training.checkpoints import Cadence, Checkpoints
+from dpl_core.training.history import History
+from tests.helpers import (
+    CPU,
+    DPL,
+    REPOSITORY,
+    auto_job,
+    finish,
+    long_job,
+    scene_job,
+    weight_digests,
+    write_job,
+)
 
 # One of each kind, in the plan's order. By step 3 the translator's pool is full and being drawn from.
 KILLS = [
@@ -74,10 +88,38 @@ def test_a_run_killed_in_every_kind_of_stage_ends_with_the_same_weights(finished
     assert curve(EventLog(tmp_path / "out/events.jsonl")) == curve(finished.folder.events)
 
 
-def test_a_damaged_checkpoint_only_restarts_its_stage(finished, scenes, tmp_path):
-    (tmp_path / "store/checkpoints").mkdir(parents=True)
-    (tmp_path / "store/checkpoints" / f"{finished.stage('source').key}.pt").write_bytes(
-        b"PK\x03\x04 cut short"
+def test_a_stop_between_two_points_of_the_curve_changes_neither_weights_nor_losses(
+    scenes, tmp_path, monkeypatch
+):
+    document, report = long_job(scenes, steps={"source": 150}), StageProgress.step
+
+    def stopping(self, done, *details):
+        if done == 77:
+            raise StoppedError
+        report(self, done, *details)
+
+    with monkeypatch.context() as patch, pytest.raises(StoppedError):
+        patch.setattr(StageProgress, "step", stopping)
+        finish(document, tmp_path)
+    assert sorted(int(path.name[:9]) for path in tmp_path.glob("store/checkpoints/*/*")) == [75, 77]
+    runs = [finish(document, folder) for folder in (tmp_path, tmp_path / "whole")]
+    resumed, whole = (
+        (weight_digests(run.folder.model), run.store.summary(run.stage("source"))) for run in runs
     )
-    run = finish(scene_job(scenes, test=None), tmp_path)
-    assert weight_digests(run.folder.model) == weight_digests(finished.folder.model)
+    assert resumed == whole
+
+
+def test_a_late_writer_displaces_no_newer_checkpoint_and_damage_is_passed_over(tmp_path):
+    checkpoints, history = Checkpoints(tmp_path, Cadence(0, 1)), History(CPU.device)
+
+    def restored():
+        checkpoints.restore({"history": (fresh := History(CPU.device))}, CPU)
+        return fresh.step
+
+    for history.step in (10, 20, 30, 5):
+        checkpoints.save(history.step, {"history": history})
+    for step in (30, 20):
+        assert restored() == step
+        newest = max(tmp_path.iterdir())
+        newest.write_bytes(newest.read_bytes()[:-1])
+    assert restored() == 0

@@ -1,0 +1,52 @@
+"""Finding and removing what no kept job needs from the store."""
+
+from collections.abc import Collection
+from contextlib import suppress
+from pathlib import Path
+
+from dpl_core.store.holds import holds_locked, read_holds
+from dpl_core.store.stages import Store
+
+Garbage = dict[str, list[Path]]  # By the folder of the store that it lies in.
+
+
+def find_garbage(store: Store, *, finished_too: bool) -> Garbage:
+    """A job holds all its stages, so nothing that a kept stage was built on is ever found."""
+    holds = dict(read_holds(store))
+    kept = {
+        file: hold
+        for file, hold in holds.items()
+        if hold.is_kept(store) and not (finished_too and hold.finished)
+    }
+    held = {key for hold in kept.values() for key in hold.keys}
+    unfinished = {key for hold in kept.values() if not hold.finished for key in hold.keys}
+
+    def others(part: str, keys: Collection[str]) -> list[Path]:
+        return sorted(path for path in store.root.glob(f"{part}/*") if path.stem not in keys)
+
+    return {
+        "stages": others("stages", held),
+        "checkpoints": others("checkpoints", unfinished),
+        "features": [] if unfinished else others("features", ()),  # Only a cache, but a costly one.
+        "claims": others("claims", unfinished),
+        "holds": [file for file in holds if file not in kept],
+    }
+
+
+def remove_garbage(store: Store, shown: Garbage, *, finished_too: bool) -> Garbage:
+    """Removes, and returns, what was `shown` and is garbage still. Each stage goes whole, by a rename."""
+    with store.draft() as bin_, holds_locked(store):
+        found = find_garbage(store, finished_too=finished_too)
+        removed = {part: sorted(set(paths) & set(shown[part])) for part, paths in found.items()}
+        for part, paths in removed.items():
+            for path in paths:
+                path.rename(bin_ / f"{part}-{path.name}")
+    return removed
+
+
+def size_of(path: Path) -> int:
+    size = 0
+    for file in (path, *path.rglob("*")):
+        with suppress(FileNotFoundError):
+            size += file.stat().st_size * file.is_file()
+    return size

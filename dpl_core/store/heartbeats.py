@@ -1,0 +1,45 @@
+"""Showing through the shared filesystem that a process lives. No two machines' clocks are compared."""
+
+import os
+import time
+from collections.abc import Hashable, Sequence
+from contextlib import AbstractContextManager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from dpl_core.background import repeating
+
+BEAT_SECONDS = 2.0
+
+
+def beating(paths: Sequence[Path]) -> AbstractContextManager[None]:
+    """Touches the files, which still works on a full disk."""
+
+    def beat() -> None:
+        for path in paths:
+            with suppress(OSError):
+                path.touch()
+
+    beat()
+    return repeating(beat, BEAT_SECONDS)
+
+
+def last_beat(path: Path) -> int | None:
+    try:
+        with path.open("rb") as stream:  # Opening makes NFS ask its server, where `stat` would use a cache.
+            return os.fstat(stream.fileno()).st_mtime_ns
+    except FileNotFoundError:
+        return None
+
+
+@dataclass
+class Silence:
+    """How long a value has stayed as it is, by this process's own clock."""
+
+    value: Hashable = None
+    since: float = field(default_factory=time.monotonic)
+
+    def seconds(self, value: Hashable) -> float:
+        if value != self.value:
+            self.value, self.since = value, time.monotonic()
+        return time.monotonic() - self.since

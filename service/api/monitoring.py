@@ -1,0 +1,122 @@
+"""Health, readiness and Prometheus metrics."""
+
+import logging
+import shutil
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import get_args
+
+import httpx
+from fastapi import APIRouter, HTTPException
+from fastapi.responses import PlainTextResponse
+from prometheus_client import generate_latest
+from prometheus_client.core import GaugeMetricFamily
+from sqlalchemy import func, select
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from service.api.context import Context, Service
+from service.jobs.attempts import held_by, open_attempts
+from service.jobs.database import OUTAGES
+from service.jobs.tables import UNMIRRORED, JobRow, State
+from service.metrics import REGISTRY, REQUEST_SECONDS
+from workers.attempt import Kind
+
+logger = logging.getLogger(__name__)
+
+probes = APIRouter(tags=["health"])
+router = APIRouter(tags=["health"])
+
+
+@probes.get("/healthz")
+async def alive() -> dict[str, str]:
+    """Needs no thread, so it answers even while all of those wait for the database."""
+    return {"status": "ok"}
+
+
+@probes.get("/readyz")
+def ready(service: Service) -> dict[str, str]:
+    """Whether the database and Ray answer. Jobs run without MLflow."""
+    with service.database() as session:
+        session.execute(select(1))
+    try:
+        service.cluster.nodes()
+    except httpx.HTTPError:
+        raise HTTPException(503, "the Ray cluster does not answer; jobs wait until it does") from None
+    return {"status": "ok"}
+
+
+@router.get("/metrics", response_class=PlainTextResponse)
+def metrics(service: Service) -> PlainTextResponse:
+    content = generate_latest(REGISTRY) + generate_latest(_Readings(service))
+    return PlainTextResponse(content, media_type="text/plain; version=0.0.4")
+
+
+@dataclass(frozen=True)
+class _Readings:
+    service: Context
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        free = shutil.disk_usage(self.service.settings.home).free
+        yield GaugeMetricFamily("dpl_home_free_bytes", "Room left in DPL_HOME", free)
+        from_database = []
+        with suppress(*OUTAGES):
+            from_database = list(self._jobs())
+        yield GaugeMetricFamily("dpl_database_up", "Whether the database answers", bool(from_database))
+        yield from from_database
+
+    def _jobs(self) -> Iterator[GaugeMetricFamily]:
+        by_state = select(JobRow.state, JobRow.kind, func.count()).group_by(JobRow.state, JobRow.kind)
+        with self.service.database() as session:
+            counts = {(state, kind): count for state, kind, count in session.execute(by_state)}
+            behind = session.scalars(select(func.count()).select_from(JobRow).where(UNMIRRORED)).one()
+        jobs = GaugeMetricFamily("dpl_jobs", "Jobs and sweeps", labels=["kind", "state"])
+        for kind in get_args(Kind):
+            for state in State:
+                jobs.add_metric([kind, state], counts.get((state, kind), 0))
+        yield jobs
+        yield GaugeMetricFamily("dpl_jobs_behind_in_mlflow", "Jobs whose state MLflow lacks", behind)
+        attempts = open_attempts(self.service.database)
+        struggling = sum(attempt.job.setbacks > 1 for attempt in attempts)
+        yield GaugeMetricFamily("dpl_jobs_struggling", "Jobs interrupted again with no progress", struggling)
+        totals = [held_by(attempt, self.service.settings).total() for attempt in attempts]
+        held = GaugeMetricFamily("dpl_resources_held", "By running jobs", labels=["resource"])
+        for resource in ("CPU", "GPU"):
+            held.add_metric([resource], sum(total[resource] for total in totals))
+        yield held
+
+
+@dataclass(frozen=True)
+class Observed:
+    """Times every request, and logs those that change something or fail."""
+
+    app: ASGIApp
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self.app(scope, receive, send)
+        started, answered = time.monotonic(), False
+
+        async def observing(message: Message) -> None:
+            nonlocal answered
+            if message["type"] == "http.response.start":
+                answered = True
+                _observe(scope, message["status"], time.monotonic() - started)
+            await send(message)
+
+        try:
+            return await self.app(scope, receive, observing)
+        finally:
+            if not answered:
+                _observe(scope, 500, time.monotonic() - started)
+
+
+def _observe(scope: Scope, status: int, seconds: float) -> None:
+    """Under the route's name alone: a path or method is a stranger's text, and has no bound."""
+    route = getattr(scope.get("route"), "name", None) if status != 405 else None
+    method = scope["method"] if route else "other"
+    REQUEST_SECONDS.labels(method, route or "none", status).observe(seconds)
+    if route and (method != "GET" or status >= 500):
+        fields = {"route": route, "status": status, "seconds": round(seconds, 3)}
+        logger.info("%s %s answered %d", method, route, status, extra={"fields": fields})

@@ -1,0 +1,65 @@
+"""What can be checked of the deployment files without Docker's engine or Kubernetes."""
+
+import json
+import re
+
+import pytest
+import yaml
+
+from service.settings import Settings
+from tests.deploy.stack import SECRETS, compose_config, image_environment
+from tests.helpers import REPOSITORY
+from workers.quiet import QUIET
+
+VARIABLES = {**SECRETS, "DPL_DATA": "/data"}
+
+
+@pytest.fixture(scope="module")
+def manifests():
+    folder = REPOSITORY / "deploy/kubernetes"
+    files = yaml.safe_load((folder / "kustomization.yaml").read_text())["resources"]
+    found = (each for name in files for each in yaml.safe_load_all((folder / name).read_text()))
+    return {(each["kind"], each["metadata"]["name"]): each["spec"] for each in found}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", VARIABLES)
+def test_compose_has_no_default_for_a_secret_or_the_data(name):
+    refusal = compose_config(VARIABLES | {name: ""})
+    assert (refusal.returncode != 0, name in refusal.stderr) == (True, True)
+
+
+@pytest.mark.slow
+def test_compose_publishes_only_on_loopback_and_runs_nothing_as_root():
+    services = json.loads(compose_config(VARIABLES).stdout)["services"]
+    assert {port["host_ip"] for each in services.values() for port in each.get("ports", [])} == {"127.0.0.1"}
+    [ours] = re.findall(r"^USER (\S+)", (REPOSITORY / "deploy/Dockerfile").read_text(), re.MULTILINE)
+    users = {each.get("user") or (ours if "dpl" in each["image"] else "root") for each in services.values()}
+    assert users == {"1000:1000", "postgres"}
+
+
+def test_the_image_calls_nobody():
+    assert QUIET.items() <= image_environment().items()
+
+
+def test_every_pod_is_unprivileged_and_finds_its_volumes(manifests):
+    ray = manifests["RayCluster", "dpl"]
+    owners = [ray["headGroupSpec"], *ray["workerGroupSpecs"]]
+    for owner in (*owners, *(spec for (kind, _), spec in manifests.items() if kind == "Deployment")):
+        pod = owner["template"]["spec"]
+        assert pod["securityContext"]["runAsNonRoot"]
+        claims = {each["name"]: each["persistentVolumeClaim"]["claimName"] for each in pod["volumes"]}
+        for mount in pod["containers"][0]["volumeMounts"]:
+            assert ("PersistentVolumeClaim", claims[mount["name"]]) in manifests
+
+
+def test_the_apis_settings_are_real_and_describe_the_worker_group(manifests, monkeypatch):
+    [api] = manifests["Deployment", "dpl-api"]["template"]["spec"]["containers"]
+    for variable in api["env"]:
+        assert variable["name"].removeprefix("DPL_").lower() in Settings.model_fields
+        assert ("valueFrom" in variable) == bool(re.search("TOKEN|DATABASE", variable["name"]))
+        monkeypatch.setenv(variable["name"], variable.get("value", "secret"))
+    [group] = manifests["RayCluster", "dpl"]["workerGroupSpecs"]
+    limits = group["template"]["spec"]["containers"][0]["resources"]["limits"]
+    node = {"CPU": int(limits["cpu"]), "GPU": int(limits["nvidia.com/gpu"])}
+    assert Settings().autoscaled_nodes() == [node] * group["maxReplicas"]

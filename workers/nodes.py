@@ -1,0 +1,57 @@
+"""What a job asks of a Ray node before it trains there."""
+
+import os
+import socket
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import ray
+import torch
+
+from dpl_core.data.check import JobData
+from dpl_core.errors import WorkError
+from dpl_core.plan.costs import Hardware
+from dpl_core.plan.spec import Job
+from dpl_core.training.devices import hardware_of, local_device
+from workers.attempt import MOUNT, Attempt, Placement
+
+
+def hardware_on_ray(attempt: Attempt) -> Hardware:
+    """Asks a node that can hold a worker, since the driver's may have no GPU."""
+    placement = attempt.placement
+    ray.init(address="auto", ignore_reinit_error=True)
+    needs = {"num_cpus": placement.cpus, "num_gpus": int(placement.device == "cuda")}
+    try:
+        return ray.get(ray.remote(**needs, max_calls=1)(_hardware).remote(placement))
+    except ray.exceptions.RayTaskError as error:
+        raise error.cause from None
+
+
+def _hardware(placement: Placement) -> Hardware:
+    require_assigned_gpu(placement)
+    return hardware_of(local_device(placement.device), placement.cpus, placement.workers)
+
+
+def require_assigned_gpu(placement: Placement) -> None:
+    if placement.device == "cuda" and not torch.cuda.is_available():
+        raise WorkError(
+            f"Ray gave a worker a GPU on node {socket.gethostname()}, but torch cannot use it. "
+            "Check the node's NVIDIA driver and its torch build, or ask for 'device: cpu'."
+        )
+
+
+def require_shared_files(job: Job, data: JobData, written: Iterable[Path]) -> None:
+    """On a worker's node. `written` are files that this attempt made, so a look-alike folder lacks them."""
+    unseen = [path for path in written if not os.access(path, os.R_OK | os.W_OK)]
+    unseen += [path for path in _inputs(job, data) if not os.access(path, os.R_OK)]
+    if unseen:
+        node = f"{socket.gethostname()} ({ray.util.get_node_ip_address()})"
+        raise WorkError(f"node {node} cannot use {unseen[0]}. {MOUNT}")
+
+
+def _inputs(job: Job, data: JobData) -> Iterator[Path]:
+    labelled = list(filter(None, [data.source, data.audit, data.validation, data.test]))
+    for each in (data.target, *labelled, *(labels.images for labels in labelled)):
+        yield each.folder / each.files[0].name
+    if job.segmenter.weights:
+        yield job.segmenter.weights
