@@ -48,7 +48,9 @@ def copy_it(database: Database, jobs: Path, numbers: range) -> None:
         first = dict(session.execute(select(JobRow.__table__).where(JobRow.number == 1)).mappings().one())
         del first["number"]
         for start in range(0, len(numbers), 5000):
-            session.execute(insert(JobRow), [first | {"id": job_id(each)} for each in numbers[start : start + 5000]])
+            session.execute(
+                insert(JobRow), [first | {"id": job_id(each)} for each in numbers[start : start + 5000]]
+            )
     for number in numbers:
         (jobs / job_id(number)).symlink_to(first["id"])
 
@@ -84,7 +86,9 @@ def report(client: Client, count: int) -> None:
     for name, path in paths.items():
         seconds, errors = asyncio.run(measure(client, path))
         rate, (median, p99) = CLIENTS / np.mean(seconds), np.percentile(seconds, [50, 99]) * 1000
-        print(f"{count:7,} jobs  {name:21} {rate:4.0f}/s  median {median:4.0f} ms  p99 {p99:4.0f} ms  {errors} errors")
+        print(
+            f"{count:,} jobs, {name}: {rate:.0f}/s, median {median:.0f} ms, p99 {p99:.0f} ms, {errors} errors"
+        )
 
 
 def main(scratch: Path, url: str | None) -> None:

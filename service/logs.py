@@ -29,4 +29,5 @@ def configure_logs(log_format: str, level: int) -> None:
     )
     handler.setFormatter(JsonFormatter() if log_format == "json" else text)
     logging.basicConfig(level=logging.WARNING, handlers=[handler])
+    logging.captureWarnings(True)
     logging.getLogger("service").setLevel(level)

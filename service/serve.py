@@ -6,6 +6,7 @@ import socket
 import sys
 import threading
 import time
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
@@ -119,6 +120,7 @@ def _mirror_tick(context: Context, mlflow_url: str) -> Callable[[], None]:
     from service.jobs.mirror import Mirror
 
     logging.getLogger("mlflow").setLevel(logging.ERROR)  # Its advice on saving models is not for our users.
+    warnings.filterwarnings("ignore", module=r"mlflow\.")
 
     return Mirror(context.database, MlflowClient(mlflow_url), context.settings).tick
 

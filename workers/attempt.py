@@ -10,14 +10,20 @@ from pydantic import BaseModel, ConfigDict
 from dpl_core.store.folders import JobFolder
 
 OUTCOME = "attempt_ended"  # The event with `attempt` and `error`, which is null on success.
-SWEEP_MARK = "s"  # Starts a sweep's id, so that a client can tell its route from the id alone.
 
-# A driver's exit statuses, for the two failures that it cannot write down.
+# A driver's exit statuses, for the failures that it cannot write down.
 DISK_FULL = os.EX_IOERR
 HOME_UNSEEN = os.EX_CONFIG
+STALLED = os.EX_TEMPFAIL
 MOUNT = "Every Ray node needs the data roots and DPL_HOME at the same paths as the service."
 
-Kind = Literal["job", "sweep"]
+Kind = Literal["job", "sweep", "plan"]
+# What an id starts with, before its hexadecimal digits, so that a client can tell its route from it alone.
+MARKS: dict[Kind, str] = {"sweep": "s", "plan": "p", "job": ""}
+
+
+def kind_of(job_id: str) -> Kind:
+    return next(kind for kind, mark in MARKS.items() if job_id.startswith(mark))
 
 
 class Placement(BaseModel):

@@ -1,9 +1,9 @@
-"""Ray Train's backend on one machine. Train's controller imports this, so it imports none of the method."""
+"""What Ray Train's controller imports. Without torch, it starts several seconds sooner."""
 
 from dataclasses import dataclass
+from typing import Any
 
-from ray.train.backend import Backend
-from ray.train.torch import TorchConfig
+from ray.train.backend import Backend, BackendConfig
 
 
 class _OneMachineBackend(Backend):
@@ -11,9 +11,15 @@ class _OneMachineBackend(Backend):
 
 
 @dataclass
-class OneMachineConfig(TorchConfig):
+class OneMachineConfig(BackendConfig):
     """Leaves the process group to the workers: the stock backend's TCP store listens on every interface."""
 
     @property
     def backend_cls(self) -> type[Backend]:
         return _OneMachineBackend
+
+
+def work(config: dict[str, Any]) -> None:
+    from workers.worker import run_stages
+
+    run_stages(config)

@@ -7,7 +7,6 @@ import logging
 import os
 import socket
 import sys
-from functools import partial
 from pathlib import Path
 
 from dpl_core.errors import FULL_DISK, InputError, InterruptionError, StoppedError, describe, shortage
@@ -45,7 +44,7 @@ def _drive(attempt: Attempt) -> dict[str, str] | None:
     logger.info("Attempt %s started on %s", attempt.id, socket.gethostname())
     try:
         with as_interruption():
-            (_drive_sweep if attempt.kind == "sweep" else _drive_job)(attempt)
+            _drive_by_kind(attempt)
     except StoppedError:
         raise
     except Exception as error:
@@ -55,30 +54,15 @@ def _drive(attempt: Attempt) -> dict[str, str] | None:
     return None
 
 
-def _drive_job(attempt: Attempt) -> None:
-    from dpl_core.data.check import check_job
-    from dpl_core.plan.documents import validate
-    from dpl_core.plan.spec import Job
-    from dpl_core.run import check_progress, conclude_job, plan_job
-    from dpl_core.store.stages import Store
-    from workers.inputs import require_paths_here, require_same_data
-    from workers.nodes import hardware_on_ray
-    from workers.paths import train_on_ray
+def _drive_by_kind(attempt: Attempt) -> None:
+    if attempt.kind == "sweep":
+        from workers.sweep import run_sweep  # Only a sweep pays for importing Tune.
 
-    job, store, folder = validate(Job, attempt.document), Store(attempt.store), attempt.job_folder
-    emit = folder.events.append
-    require_paths_here(job, attempt)
-    data = check_job(job, attempt.data_roots, check_progress(emit)).data()
-    require_same_data(folder.events, [data])
-    plan = plan_job(job, data, store, folder, partial(hardware_on_ray, attempt), emit)
-    train_on_ray(plan, attempt)
-    conclude_job(plan, store, folder, emit)
+        run_sweep(attempt)
+    else:
+        from workers.job import drive_job, drive_plan
 
-
-def _drive_sweep(attempt: Attempt) -> None:
-    from workers.sweep import run_sweep
-
-    run_sweep(attempt)
+        (drive_job if attempt.kind == "job" else drive_plan)(attempt)
 
 
 if __name__ == "__main__":

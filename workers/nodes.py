@@ -2,8 +2,10 @@
 
 import os
 import socket
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 import ray
 import torch
@@ -13,23 +15,28 @@ from dpl_core.errors import WorkError
 from dpl_core.plan.costs import Hardware
 from dpl_core.plan.spec import Job
 from dpl_core.training.devices import hardware_of, local_device
-from workers.attempt import MOUNT, Attempt, Placement
+from workers.attempt import MOUNT, Placement
+
+Answer = TypeVar("Answer")
 
 
-def hardware_on_ray(attempt: Attempt) -> Hardware:
-    """Asks a node that can hold a worker, since the driver's may have no GPU."""
-    placement = attempt.placement
+def on_a_worker(placement: Placement, work: Callable[[torch.device], Answer]) -> Answer:
+    """With one worker's resources, since the driver's node may have no GPU."""
     ray.init(address="auto", ignore_reinit_error=True)
     needs = {"num_cpus": placement.cpus, "num_gpus": int(placement.device == "cuda")}
     try:
-        return ray.get(ray.remote(**needs, max_calls=1)(_hardware).remote(placement))
+        return ray.get(ray.remote(**needs, max_calls=1)(_on_device).remote(placement, work))
     except ray.exceptions.RayTaskError as error:
         raise error.cause from None
 
 
-def _hardware(placement: Placement) -> Hardware:
+def _on_device(placement: Placement, work: Callable[[torch.device], Answer]) -> Answer:
     require_assigned_gpu(placement)
-    return hardware_of(local_device(placement.device), placement.cpus, placement.workers)
+    return work(local_device(placement.device))
+
+
+def hardware_on_ray(placement: Placement, workers: int) -> Hardware:
+    return on_a_worker(placement, partial(hardware_of, cores=placement.cpus, workers=workers))
 
 
 def require_assigned_gpu(placement: Placement) -> None:

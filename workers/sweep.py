@@ -97,7 +97,7 @@ def _run_search(sweep: Sweep, search: Search, runner: TrialRunner, example: Tria
 def _first_hardware(attempt: Attempt, folder: SweepFolder) -> Hardware:
     """`auto` chooses for the same hardware in every trial, also after the sweep has moved to other."""
     if not folder.hardware.exists():
-        write_json(folder.hardware, asdict(hardware_on_ray(attempt)))
+        write_json(folder.hardware, asdict(hardware_on_ray(attempt.placement, attempt.placement.workers)))
     return Hardware(**read_json(folder.hardware))
 
 

@@ -7,31 +7,26 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import ray
 import ray.train
 import torch
-import torch.distributed as distributed
-from ray.train.torch import TorchConfig, TorchTrainer, get_device
+from ray.train.torch import TorchConfig
+from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
 from dpl_core.background import repeating
-from dpl_core.errors import InputError, WorkError
 from dpl_core.plan.compile import Plan
 from dpl_core.plan.effort import efforts
 from dpl_core.plan.keys import Stage
 from dpl_core.run import execute_plan
-from dpl_core.store.claims import heartbeat_file, turns
+from dpl_core.store.claims import turns
 from dpl_core.store.events import require_lease
 from dpl_core.store.heartbeats import BEAT_SECONDS, Silence
 from dpl_core.store.stages import Store
-from dpl_core.training.devices import local_device
 from dpl_core.training.team import Team
-from workers.attempt import Attempt
-from workers.backend import OneMachineConfig
-from workers.failures import as_interruption, worker_failure
-from workers.logs import log_to
-from workers.nodes import require_assigned_gpu, require_shared_files
+from workers.attempt import STALLED, Attempt
+from workers.backend import OneMachineConfig, work
+from workers.failures import as_interruption
 
 logger = logging.getLogger(__name__)
 
@@ -83,8 +78,8 @@ def _fit(plan: Plan, attempt: Attempt, claimed: set[str], found: set[str]) -> No
         ) as scratch,
     ):
         ray.init(address="auto", ignore_reinit_error=True)
-        TorchTrainer(
-            _work,
+        DataParallelTrainer(
+            work,
             train_loop_config={
                 "plan": plan,
                 "attempt": attempt,
@@ -92,7 +87,7 @@ def _fit(plan: Plan, attempt: Attempt, claimed: set[str], found: set[str]) -> No
                 "found": found,
                 "scratch": Path(scratch),
             },
-            torch_config=OneMachineConfig() if attempt.single_machine else TorchConfig(),
+            backend_config=OneMachineConfig() if attempt.single_machine else TorchConfig(),
             scaling_config=ray.train.ScalingConfig(
                 num_workers=placement.workers,
                 use_gpu=placement.device == "cuda",
@@ -110,36 +105,6 @@ def _ending_if_stalled(attempt: Attempt) -> AbstractContextManager[None]:
     def look() -> None:
         if (size := events.size()) > before_any_worker and silence.seconds(size) > attempt.stall_seconds:
             logger.error("The workers have made no step for %.0f s, so they are ended", attempt.stall_seconds)
-            os._exit(os.EX_TEMPFAIL)
+            os._exit(STALLED)
 
     return repeating(look, BEAT_SECONDS)
-
-
-def _work(config: dict[str, Any]) -> None:
-    plan, attempt, context = config["plan"], config["attempt"], ray.train.get_context()
-    folder, store = attempt.job_folder, Store(attempt.store)
-    rank, size = context.get_world_rank(), context.get_world_size()
-    try:
-        claim = heartbeat_file(store, min(config["claimed"]))
-        require_shared_files(plan.job, plan.data, [config["scratch"], claim])
-        log_to(folder.log)
-        logging.getLogger("dpl_core").setLevel(logging.ERROR if rank else logging.INFO)
-        gpus, node = [str(gpu) for gpu in ray.get_gpu_ids()], ray.util.get_node_ip_address()
-        folder.events.append("worker_started", rank=rank, gpus=gpus, node=node, pid=os.getpid())
-        team = Team(_assigned_device(attempt), rank, size)
-        if size > 1 and attempt.single_machine:
-            backend = "nccl" if team.device.type == "cuda" else "gloo"
-            meeting = f"file://{config['scratch']}/meeting"
-            distributed.init_process_group(backend, init_method=meeting, rank=rank, world_size=size)
-        team.wait_for_all()  # No step is taken until every node has passed its check.
-        execute_plan(plan, store, folder, team, folder.events.append, config["claimed"] | config["found"])
-    except (InputError, WorkError):
-        raise
-    except Exception as error:
-        logger.exception("Worker %d failed", rank)
-        raise worker_failure(error) from None
-
-
-def _assigned_device(attempt: Attempt) -> torch.device:
-    require_assigned_gpu(attempt.placement)
-    return get_device() if attempt.placement.device == "cuda" else local_device(attempt.placement.device)

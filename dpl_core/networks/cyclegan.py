@@ -2,15 +2,26 @@
 
 from itertools import pairwise
 
+import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 BLOCKS = 9
 
 
+class InstanceNorm(nn.Module):
+    """As batch norm on each image alone. torch's own would copy channels-last maps there and back."""
+
+    def forward(self, maps: Tensor) -> Tensor:
+        if len(maps) == 1:
+            return F.batch_norm(maps, None, None, training=True)
+        return torch.cat([self(image) for image in maps.split(1)])
+
+
 class ResidualBlock(nn.Sequential):
     def __init__(self, width: int) -> None:
         first, second = (nn.Conv2d(width, width, 3, padding=1, padding_mode="reflect") for _ in range(2))
-        super().__init__(*_with_norm_and_relu(first), second, nn.InstanceNorm2d(width))
+        super().__init__(*_with_norm_and_relu(first), second, InstanceNorm())
 
     def forward(self, maps: Tensor) -> Tensor:
         return maps + super().forward(maps)
@@ -42,12 +53,12 @@ def normalised_patch_discriminator(width: int) -> nn.Sequential:
     layers: list[nn.Module] = [nn.Conv2d(3, width, 4, 2, 1), nn.LeakyReLU(0.2, inplace=True)]
     widths = pairwise([width, 2 * width, 4 * width, 8 * width])
     for (inputs, outputs), stride in zip(widths, (2, 2, 1), strict=True):
-        layers += [nn.Conv2d(inputs, outputs, 4, stride, 1), nn.InstanceNorm2d(outputs), nn.LeakyReLU(0.2)]
+        layers += [nn.Conv2d(inputs, outputs, 4, stride, 1), InstanceNorm(), nn.LeakyReLU(0.2, inplace=True)]
     return nn.Sequential(*layers, nn.Conv2d(8 * width, 1, 4, 1, 1)).apply(_initialise)
 
 
 def _with_norm_and_relu(convolution: nn.Conv2d | nn.ConvTranspose2d) -> list[nn.Module]:
-    return [convolution, nn.InstanceNorm2d(convolution.out_channels), nn.ReLU()]
+    return [convolution, InstanceNorm(), nn.ReLU(inplace=True)]
 
 
 def _initialise(layer: nn.Module) -> None:

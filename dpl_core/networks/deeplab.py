@@ -1,5 +1,6 @@
 """DeepLab-V2 on a timm ResNet."""
 
+from itertools import product
 from typing import Any
 
 import torch
@@ -21,7 +22,19 @@ class AtrousHead(nn.Module):
         self.branches = nn.ModuleList(branches)
 
     def forward(self, features: Tensor) -> Tensor:
-        return torch.stack([branch(features) for branch in self.branches]).sum(0)
+        """The four branches' sum, as one 1x1 convolution whose outputs are shifted and added.
+
+        With so few output channels, the dilated convolutions themselves take three times as long.
+        """
+        height, width = features.shape[2:]
+        weights = torch.stack([branch.get_parameter("weight") for branch in self.branches])  # [4, C, D, 3, 3]
+        taps = F.conv2d(features, weights.permute(0, 3, 4, 1, 2).flatten(0, 3)[..., None, None])
+        total = torch.stack([branch.get_parameter("bias") for branch in self.branches]).sum(0)[:, None, None]
+        places = product(RATES, range(3), range(3))
+        for (rate, row, column), tap in zip(places, taps.split(weights.shape[1], dim=1), strict=True):
+            top, left = row * rate, column * rate
+            total = total + F.pad(tap, [rate] * 4)[..., top : top + height, left : left + width]
+        return total
 
 
 class DeepLab(Segmenter):
@@ -43,7 +56,7 @@ class DeepLab(Segmenter):
 
     def forward(self, images: Tensor) -> Tensor:
         """At the images' size. As published, training upsamples logits, and prediction probabilities."""
-        logits = self.native_logits(images).float()
+        logits = self.native_logits(images).float().contiguous()  # Softmax would copy them at full size.
         if self.training:
             return _corner_to_corner(logits, images)
         return _corner_to_corner(logits.softmax(1), images).clamp(min=1e-30).log()

@@ -1,6 +1,6 @@
-"""How much work each stage is beside the others. Only the progress bar and the ETA depend on it."""
+"""How much work each stage is beside the others. Only progress and estimates depend on it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from math import prod
 
 from dpl_core.data.sets import Images
@@ -19,24 +19,30 @@ ENCODING = 30.0  # Where the segmenter's pass is only its decoder's.
 
 
 def efforts(stages: Sequence[Stage]) -> dict[str, float]:
-    """By key. A frozen transformer reads each set of images once, in the first stage that needs it."""
+    """By key."""
+    amounts = {stage.key: work_in(stage) for stage in stages}
+    for stage, images, scoring in frozen_readings(stages):
+        amounts[stage.key] += ENCODING * (1 + scoring) * pixels_in(images)
+    return amounts
+
+
+def frozen_readings(stages: Sequence[Stage]) -> Iterator[tuple[Stage, Images, bool]]:
+    """A frozen transformer reads each set of images where it is first needed, and again to score it."""
     read: set[tuple[str, bool]] = set()
-    amounts = {stage.key: _effort(stage) for stage in stages}
     for stage in stages:
         for model, view in _readings(stage):
             images, scoring = originals(view), isinstance(stage, Evaluate)
             identity = view.key if isinstance(view, Translate) else images.files[0].digest.hex()
             if not model.training.tuned and (identity, scoring) not in read:
                 read.add((identity, scoring))
-                amounts[stage.key] += ENCODING * (1 + scoring) * _pixels(images)
-    return amounts
+                yield stage, images, scoring
 
 
 def share_of_effort(stage: Stage, effort: float, share_of_steps: float) -> float:
     """A training reads its images during its first pass over them, and is far quicker after that."""
     if not isinstance(stage, TrainSegmenter) or not effort:
         return share_of_steps
-    encoding = 1 - _effort(stage) / effort
+    encoding = 1 - work_in(stage) / effort
     images = len(originals(stage.target.images if stage.target else stage.images))
     passes = max(1, (stage.steps + stage.calibration) * stage.training.batch / images)
     return encoding * min(1, share_of_steps * passes) + (1 - encoding) * share_of_steps
@@ -51,7 +57,7 @@ def _readings(stage: Stage) -> list[tuple[TrainSegmenter, View]]:
     return []
 
 
-def _effort(stage: Stage) -> float:
+def work_in(stage: Stage) -> float:
     match stage:
         case TrainSegmenter(training=training):
             cost = ALIGNED_STEP if stage.target else SOURCE_STEP
@@ -66,16 +72,20 @@ def _effort(stage: Stage) -> float:
             cost = DPIT_STEP if stage.perception else TRANSLATOR_STEP
             return cost * stage.steps * settings.batch * prod(settings.crop)
         case Translate():
-            return TRANSLATION * _pixels(stage.images)
-        case Label(voters=voters):
-            passes = 1.3 if stage.correction else 2
-            return LABELLING * passes * len(voters) * _pixels(originals(voters[0].images))
+            return TRANSLATION * pixels_in(stage.images)
+        case Label(voters=voters, threshold=threshold):
+            images = originals(voters[0].images)
+            sampled = min(1, (threshold.max_images or len(images)) / len(images))
+            passes = 1 + sampled * (threshold.quantile is not None)
+            return LABELLING * passes * len(voters) * pixels_in(images)
         case Evaluate(subject=subject):
             return (
-                SCORING * (len(subject) if isinstance(subject, tuple) else 0.2) * _pixels(stage.truth.images)
+                SCORING
+                * (len(subject) if isinstance(subject, tuple) else 0.2)
+                * pixels_in(stage.truth.images)
             )
     raise TypeError(stage.kind)
 
 
-def _pixels(images: Images) -> int:
+def pixels_in(images: Images) -> int:
     return len(images) * prod(images.size) if images.size else sum(prod(file.size) for file in images.files)

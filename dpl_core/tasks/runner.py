@@ -58,11 +58,11 @@ def run_stages(
         done = team.from_leader(store.has(stage))
         if not done:
             progress.start()
-            _run(stage, store, team, progress, cadence)
+            run_stage(stage, store, team, progress, cadence)
         progress.finish(store.summary(stage).get("curve", ()), cached=done)
 
 
-def _run(stage: Stage, store: Store, team: Team, progress: StageProgress, cadence: Cadence) -> None:
+def run_stage(stage: Stage, store: Store, team: Team, progress: StageProgress, cadence: Cadence) -> None:
     checkpoints = Checkpoints(store.checkpoints(stage.key), cadence)
     with _naming(stage), store.draft() if team.leads else nullcontext(store.root) as own_draft:
         draft = team.from_leader(own_draft)

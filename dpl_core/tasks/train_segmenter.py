@@ -18,7 +18,7 @@ from dpl_core.networks.weights import load_weights, new_segmenter, on_device, sa
 from dpl_core.plan.stages import Label, PartnerWeights, TrainSegmenter, View, originals
 from dpl_core.store.models import SEGMENTER_FILE
 from dpl_core.store.stages import Store, Summary
-from dpl_core.tasks.workshop import Workshop, feature_cache, read_labels, read_unit_view, stored_segmenter
+from dpl_core.tasks.workshop import Workshop, feature_cache, stored_segmenter, training_image, training_labels
 from dpl_core.training.batches import Batch, Batches
 from dpl_core.training.devices import training_precision
 from dpl_core.training.loop import Course, train
@@ -31,9 +31,24 @@ PARTNER_FILE = "partner.safetensors"
 
 
 def train_segmenter(stage: TrainSegmenter, workshop: Workshop) -> Summary:
-    store, team, paths = workshop.store, workshop.team, stage.paths()
+    team = workshop.team
+    course, segmenters, batches = segmenter_course(stage, workshop.store, team)
+    curve = train(course, team, workshop.checkpoints, workshop.progress.step)
+    if stage.calibration:
+        calibrate(segmenters[0], _reporting(batches, stage.calibration, workshop))
+    if team.leads:
+        save_weights(segmenters[0], workshop.draft / SEGMENTER_FILE)
+        if segmenters[-1] is not segmenters[0]:
+            save_weights(segmenters[-1], workshop.draft / PARTNER_FILE)
+    return {"curve": curve}
+
+
+def segmenter_course(
+    stage: TrainSegmenter, store: Store, team: Team
+) -> tuple[Course, list[Segmenter], Batches]:
+    """With each path's segmenter, and the first path's batches."""
     torch.manual_seed(stage.seed)
-    segmenters = _segmenters(stage, store, team)
+    paths, segmenters = stage.paths(), _segmenters(stage, store, team)
     objectives = [
         _objective(path, segmenter, team) for path, segmenter in zip(paths, segmenters, strict=True)
     ]
@@ -41,22 +56,14 @@ def train_segmenter(stage: TrainSegmenter, workshop: Workshop) -> Summary:
     for path, each in zip(paths, objectives, strict=True):
         if path.target and each.discriminator is not None:
             rate = path.target.adversarial.learning_rate
-            optimizers.append(Adam(each.discriminator.parameters(), rate, betas=(0.9, 0.99)))
+            optimizers.append(Adam(each.discriminator.parameters(), rate, betas=(0.9, 0.99), fused=True))
 
     features = feature_cache(store, stage, segmenters[0], training_precision(team.device))
     streams = [segmenter_batches(path, store, team, features) for path in paths]
     objective = PairedObjective(*objectives) if stage.partner else objectives[0]
     batches = partial(paired_batches, streams[0], streams[-1]) if stage.partner else streams[0].over
     schedule = segmenter_schedule(stage.training, stage.steps)
-    course = Course(objective, optimizers, schedule, batches, stage.steps, stage.seed)
-    curve = train(course, team, workshop.checkpoints, workshop.progress.step)
-    if stage.calibration:
-        calibrate(segmenters[0], _reporting(streams[0], stage.calibration, workshop))
-    if team.leads:
-        save_weights(segmenters[0], workshop.draft / SEGMENTER_FILE)
-        if segmenters[-1] is not segmenters[0]:
-            save_weights(segmenters[-1], workshop.draft / PARTNER_FILE)
-    return {"curve": curve}
+    return Course(objective, optimizers, schedule, batches, stage.steps, stage.seed), segmenters, streams[0]
 
 
 def _objective(stage: TrainSegmenter, segmenter: Segmenter, team: Team) -> SegmenterObjective:
@@ -86,8 +93,8 @@ def segmenter_batches(
     ) -> Crops:
         return Crops(
             count=len(originals(view)),
-            read_image=partial(read_unit_view, store, view),
-            read_labels=partial(read_labels, store, labels) if labels else None,
+            read_image=partial(training_image, store, view),
+            read_labels=partial(training_labels, store, labels) if labels else None,
             crop=stage.training.crop,
             augmentation=stage.augmentation,
             seed=(stage.seed, stream),

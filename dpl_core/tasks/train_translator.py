@@ -17,16 +17,16 @@ from dpl_core.networks.building import build_generator, build_image_discriminato
 from dpl_core.networks.discriminators import held_fixed
 from dpl_core.networks.segmenter import Segmenter
 from dpl_core.networks.translator import LightingGenerator
-from dpl_core.networks.weights import frozen, on_device, save_weights
+from dpl_core.networks.weights import on_device, save_weights
 from dpl_core.plan.settings import Augmentation
 from dpl_core.plan.stages import Direction, TrainTranslator
 from dpl_core.store.stages import Store, Summary
 from dpl_core.tasks.workshop import (
     Workshop,
+    frozen_segmenter,
     generator_file,
-    read_unit_view,
     stored_generator,
-    stored_segmenter,
+    training_image,
 )
 from dpl_core.training.batches import Batch, Batches
 from dpl_core.training.loop import Course, Losses, train
@@ -53,9 +53,7 @@ class TranslatorObjective(nn.Module):
         self.segmenters: dict[str, Segmenter] = {}
         if perception := stage.perception:
             models = {"source": perception.source_model, "target": perception.target_model}
-            self.segmenters = {
-                home: frozen(stored_segmenter(store, models[home]), team.device) for home in DOMAINS
-            }
+            self.segmenters = {home: frozen_segmenter(store, models[home], team.device) for home in DOMAINS}
 
     def forward(self, batch: Batch, step: int) -> Losses:
         random = np.random.default_rng([self.stage.seed, len(DOMAINS), step])
@@ -93,17 +91,28 @@ class TranslatorObjective(nn.Module):
 
 
 def train_translator(stage: TrainTranslator, workshop: Workshop) -> Summary:
-    store, team, settings = workshop.store, workshop.team, stage.settings
+    team = workshop.team
+    course, generators = translator_course(stage, workshop.store, team)
+    curve = train(course, team, workshop.checkpoints, workshop.progress.step)
+    if team.leads:
+        for direction in DIRECTIONS:
+            save_weights(generators[direction], workshop.draft / generator_file(direction))
+    return {"curve": curve}
+
+
+def translator_course(stage: TrainTranslator, store: Store, team: Team) -> tuple[Course, nn.ModuleDict]:
+    """With the generators, by direction."""
+    settings = stage.settings
     torch.manual_seed(stage.seed)
     objective = on_device(TranslatorObjective(stage, store, team), team.device)
-    optimizer = Adam(objective.parameters(), settings.learning_rate, betas=(0.5, 0.999))
+    optimizer = Adam(objective.parameters(), settings.learning_rate, betas=(0.5, 0.999), fused=True)
 
     # Colours are what the translator has to learn, so they are left alone.
     augmentation = Augmentation(flip=settings.flip, zoom=1, colour=0)
     streams = {
         domain: Crops(
             len(images),
-            partial(read_unit_view, store, images),
+            partial(training_image, store, images),
             None,
             settings.crop,
             augmentation,
@@ -112,14 +121,10 @@ def train_translator(stage: TrainTranslator, workshop: Workshop) -> Summary:
         for stream, (domain, images) in enumerate(zip(DOMAINS, (stage.source, stage.target), strict=True))
     }
     batches = Batches(streams, settings.batch, team)
-    course = Course(
-        objective, [optimizer], constant_then_linear(stage.steps), batches.over, stage.steps, stage.seed
-    )
-    curve = train(course, team, workshop.checkpoints, workshop.progress.step)
-    if team.leads:
-        for direction in DIRECTIONS:
-            save_weights(objective.generators[direction], workshop.draft / generator_file(direction))
-    return {"curve": curve}
+    schedule = constant_then_linear(stage.steps)
+    return Course(
+        objective, [optimizer], schedule, batches.over, stage.steps, stage.seed
+    ), objective.generators
 
 
 def _starting_generators(stage: TrainTranslator, store: Store) -> dict[str, nn.Module]:

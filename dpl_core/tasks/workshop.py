@@ -10,10 +10,12 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
+from dpl_core.data.cache import DECODED
 from dpl_core.data.images import read_image, resize_labels, to_unit_range
 from dpl_core.data.sets import SourceLabels
 from dpl_core.networks.building import build_generator, build_segmenter
 from dpl_core.networks.features import FeatureCache
+from dpl_core.networks.folding import with_folded_norms
 from dpl_core.networks.inference import Opinion, segment
 from dpl_core.networks.segmenter import Segmenter, TransformerSegmenter
 from dpl_core.networks.weights import frozen, load_weights
@@ -58,8 +60,25 @@ def read_view(store: Store, view: View, index: int) -> np.ndarray:
     )
 
 
-def read_unit_view(store: Store, view: View, index: int) -> np.ndarray:
-    return to_unit_range(read_view(store, view, index), originals(view).white_level)
+def training_image(store: Store, view: View, index: int) -> np.ndarray:
+    """[H, W, 3] float32."""
+    return to_unit_range(_once(read_view, store, view, index), originals(view).white_level)
+
+
+def training_labels(store: Store, labels: SourceLabels | Label, index: int) -> np.ndarray:
+    return _once(read_labels, store, labels, index)
+
+
+def _once(
+    read: Callable[..., np.ndarray], store: Store, files: View | SourceLabels | Label, index: int
+) -> np.ndarray:
+    if isinstance(files, Translate | Label):
+        return DECODED.read(
+            numbered(store.folder(files.key), index), None, partial(read, store, files, index)
+        )
+    file, images = files.files[index], files.images if isinstance(files, SourceLabels) else files
+    reading = (file.digest, images.size_at(index))
+    return DECODED.read(files.folder / file.name, reading, partial(read, store, files, index))
 
 
 def read_labels(store: Store, labels: SourceLabels | Label, index: int) -> np.ndarray:
@@ -76,6 +95,10 @@ def read_stored_labels(folder: Path, index: int) -> np.ndarray:
 
 def stored_segmenter(store: Store, stage: TrainSegmenter) -> Segmenter:
     return load_weights(build_segmenter(stage.architecture), store.folder(stage.key) / SEGMENTER_FILE)
+
+
+def frozen_segmenter(store: Store, stage: TrainSegmenter, device: torch.device) -> Segmenter:
+    return frozen(with_folded_norms(stored_segmenter(store, stage)), device)
 
 
 def generator_file(direction: Direction) -> str:
@@ -101,7 +124,7 @@ def load_voters(
     """A function from an image's index to each voter's opinion of it."""
 
     def reader(voter: Voter) -> Callable[[np.ndarray], Tensor]:
-        segmenter = frozen(stored_segmenter(store, voter.model), device)
+        segmenter = frozen_segmenter(store, voter.model, device)
         network = feature_cache(store, voter.model, segmenter, precision) or segmenter
         return partial(segment, network, device, originals(voter.images).white_level)
 

@@ -1,5 +1,8 @@
 """Which device to use, and in what precision."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import torch
 
 from dpl_core.errors import InputError
@@ -32,3 +35,13 @@ def training_precision(device: torch.device) -> torch.dtype:
 def autocast(device: torch.device, precision: torch.dtype) -> torch.autocast:
     mixed = precision != torch.float32
     return torch.autocast(device.type, precision if mixed else None, enabled=mixed)
+
+
+@contextmanager
+def fixed_shapes() -> Iterator[None]:
+    """Lets cuDNN search for its fastest kernels, which pays only for shapes that come again and again."""
+    before, torch.backends.cudnn.benchmark = torch.backends.cudnn.benchmark, True
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.benchmark = before

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -13,7 +14,7 @@ from torch.optim import Optimizer
 from dpl_core.errors import StoppedError, WorkError
 from dpl_core.training.batches import Batch
 from dpl_core.training.checkpoints import Checkpoints, Stateful
-from dpl_core.training.devices import autocast, training_precision
+from dpl_core.training.devices import autocast, fixed_shapes, training_precision
 from dpl_core.training.history import Curve, History
 from dpl_core.training.optimizers import Schedule
 from dpl_core.training.team import Team
@@ -64,9 +65,10 @@ class Stepper:
             optimizer.zero_grad()
             for group, rate in zip(optimizer.param_groups, initial_rates, strict=True):
                 group["lr"] = rate * course.schedule(step)
-        with autocast(team.device, self.precision):
-            losses: Losses = self.objective(batch, step)
-        self.scaler.scale(torch.stack(list(losses.values())).sum()).backward()
+        with fixed_shapes():
+            with autocast(team.device, self.precision):
+                losses: Losses = self.objective(batch, step)
+            self.scaler.scale(torch.stack(list(losses.values())).sum()).backward()
         for optimizer in course.optimizers:
             self.scaler.step(optimizer)
         self.scaler.update()
@@ -88,7 +90,7 @@ def train(
         checkpoints.save(history.step, parts)
 
     steps, interval = range(history.step, course.steps), min(100, max(1, course.steps // 50))
-    for step, batch in zip(steps, course.batches(steps), strict=True):
+    for step, batch in zip(steps, _timed(course.batches(steps)), strict=True):
         losses = take_step(batch, step)
         history.add(team.sum(torch.stack(list(losses.values()))) / team.size)
         done = history.step
@@ -104,6 +106,16 @@ def train(
             raise
     _require_finite_weights(course.objective, course.steps)
     return history.curve
+
+
+def _timed(batches: Iterator[Batch]) -> Iterator[Batch]:
+    started = asked = time.monotonic()
+    waited = 0.0
+    for batch in batches:
+        waited += time.monotonic() - asked
+        yield batch
+        asked = time.monotonic()
+    logger.info("The steps took %.1f s, of which %.1f s was waiting for data", asked - started, waited)
 
 
 def _require_finite_losses(step: int, losses: dict[str, float]) -> None:

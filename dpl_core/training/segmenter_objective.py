@@ -108,7 +108,8 @@ def _statistics_kept(segmenter: nn.Module) -> Iterator[None]:
 def _logits(segmenter: nn.Module, batch: Batch, view: str) -> Tensor:
     images = batch[f"{view}_images"]
     logits = segmenter(images, _features(batch, view)) if "source_features" in batch else segmenter(images)
-    return upsample(logits.float(), images)
+    logits = logits.float().contiguous()  # Now, since the loss would copy channels-last maps at full size.
+    return logits if logits.shape[2:] == images.shape[2:] else upsample(logits, images)
 
 
 def _features(batch: Batch, view: str) -> Tensor:

@@ -34,7 +34,7 @@ def create_app(context: Context) -> FastAPI:
     }
     app.include_router(monitoring.router, **guarded)
     app.include_router(submission.router, **guarded)
-    for kind, own_routers in {"jobs": [], "sweeps": [outputs.sweep_router]}.items():
+    for kind, own_routers in {"jobs": [], "sweeps": [outputs.sweep_router], "plans": []}.items():
         for router in (jobs.router, outputs.router, *own_routers):
             app.include_router(router, prefix=f"/v1/{kind}", tags=[kind], **guarded)
     return app

@@ -12,7 +12,7 @@ from service.jobs.cluster import Cluster
 from service.jobs.database import Database
 from service.jobs.tables import JobRow
 from service.settings import Settings
-from workers.attempt import Kind
+from workers.attempt import MARKS, Kind
 
 
 @dataclass(frozen=True)
@@ -41,8 +41,8 @@ async def require_token(
 
 
 async def _kind(request: Request) -> Kind:
-    """Jobs and sweeps share their routes, under two prefixes."""
-    return "sweep" if request.url.path.startswith("/v1/sweeps") else "job"
+    """Jobs, sweeps and plans share their routes, each under its own prefix."""
+    return next(kind for kind in MARKS if request.url.path.startswith(f"/v1/{kind}s"))
 
 
 RouteKind = Annotated[Kind, Depends(_kind)]

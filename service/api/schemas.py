@@ -48,7 +48,7 @@ class JobView(BaseModel):
     progress: Progress | None
     waiting_for: str | None
     error: Failure | None
-    result: dict[str, Any] | None = Field(description="A job's result.json, or a sweep's table")
+    result: dict[str, Any] | None = Field(description="A job's result.json, a sweep's table, or a plan")
     folder: str = Field(description="Where the server keeps the job's artifacts")
     mlflow: Tracking
     job: dict[str, Any] = Field(description="The document with its preset filled in, as far as that is known")
@@ -99,7 +99,7 @@ def job_view(service: Context, job: JobRow) -> JobView:
             tracking_uri=service.mlflow_url,
             run_id=job.mlflow_run_id,
             url=page if job.mlflow_run_id else None,
-            up_to_date=job.mirrored_version == job.version,
+            up_to_date=job.mirrored_version == job.version or job.kind == "plan",
         ),
         job=job.document["job"] if is_sweep else merge(job.document, fixed["settings"]),
         choices=fixed["choices"],

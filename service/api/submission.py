@@ -53,6 +53,16 @@ def submit_job(
     return _queued(service, response, "job", job.document(), idempotency_key)
 
 
+@router.post("/plans", status_code=201, tags=["plans"], openapi_extra=_body_of("Job"))
+def submit_plan(
+    service: Service, response: Response, body: Body, idempotency_key: IdempotencyKey = None
+) -> JobView:
+    """A dry run. It queues for one worker, to find its `result`: choices, stages and estimate."""
+    job = resolve_job(body)
+    require_paths(job, service.settings.data_root)
+    return _queued(service, response, "plan", job.document(), idempotency_key)
+
+
 @router.post("/sweeps", status_code=201, tags=["sweeps"], openapi_extra=_body_of("Sweep"))
 def submit_sweep(
     service: Service, response: Response, body: Body, idempotency_key: IdempotencyKey = None

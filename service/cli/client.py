@@ -10,7 +10,7 @@ import httpx
 from dpl_core.errors import InputError, WorkError
 from service.cli.terminal import Document, job_progress, say, show_workload
 from service.settings import Settings
-from workers.attempt import SWEEP_MARK
+from workers.attempt import kind_of
 
 ENDED = ("succeeded", "failed", "cancelled")
 POLL_SECONDS = 1.0
@@ -64,8 +64,7 @@ class Client:
     def on_job(self, method: str, job_id: str, action: str = "", **options: Any) -> httpx.Response:
         if not job_id.isalnum():
             raise InputError(f"'{job_id}' is not a job's id; `dpl jobs` lists them")
-        route = "sweeps" if job_id.startswith(SWEEP_MARK) else "jobs"
-        return self.request(method, f"/v1/{route}/{quote(job_id)}{action}", **options)
+        return self.request(method, f"/v1/{kind_of(job_id)}s/{quote(job_id)}{action}", **options)
 
     def newest(self, route: str, count: int) -> list[Document]:
         items: list[Document] = []

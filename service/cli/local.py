@@ -12,45 +12,17 @@ from service.cli.terminal import Document, file_progress, job_progress, print_ta
 
 if TYPE_CHECKING:
     from dpl_core.data.check import Check
-    from dpl_core.plan.costs import Hardware
-    from dpl_core.plan.spec import Resources
 
 
 def check(job: JobFile, overrides: Overrides = None, as_json: AsJson = False) -> None:
     """Read every file of a job, and report all problems at once."""
     try:
-        findings = _checked(job, overrides).findings()
+        findings = check_files(job, overrides).findings()
     except InputError as error:
         findings = {"ok": False, "problems": list(error.problems), "notes": []}
     report(findings, as_json, _show_findings)
     if not findings["ok"]:
         raise typer.Exit(2)
-
-
-def plan(job: JobFile, overrides: Overrides = None, as_json: AsJson = False) -> None:
-    """Show a job's resolved settings, its stages, and which of them are done already."""
-    from dpl_core.plan.compile import compile_plan
-    from dpl_core.plan.settle import settle, unread_settings
-    from service.settings import load_settings
-
-    checked, store = _checked(job, overrides), load_settings().store
-    data = checked.data()
-    settled, choices = settle(checked.job, data, partial(planned_hardware, checked.job.resources))
-    for note in unread_settings(checked.job, settled):
-        say(f"Note: {note}", stderr=True)
-    stages = [
-        {
-            "name": stage.name,
-            "kind": stage.kind,
-            "key": stage.key,
-            "cached": store.has(stage),
-            "steps": stage.recipe.get("calibration") or stage.recipe.get("steps"),
-        }
-        for stage in compile_plan(settled, data).stages
-    ]
-    report(
-        {"job": settled.model_dump(mode="json"), "choices": choices, "stages": stages}, as_json, _show_plan
-    )
 
 
 def run(
@@ -105,23 +77,7 @@ def run(
     report(result, as_json, lambda _: show_result(result, str(out)))
 
 
-def planned_hardware(resources: "Resources") -> "Hardware":
-    """This machine's. A plan needs no GPU, so it assumes a common one if the job asks for one."""
-    import torch
-
-    from dpl_core.plan.costs import Hardware
-    from dpl_core.training.devices import hardware_of
-
-    cores = resources.cpus or max(1, torch.get_num_threads() // resources.workers)
-    if resources.device == "cuda" and not torch.cuda.is_available():
-        say("This machine has no GPU, so the plan is for one of 24 GB.", stderr=True)
-        return Hardware("cuda", True, cores, 24, resources.workers)
-    automatic = "cuda" if torch.cuda.is_available() else "cpu"
-    device = torch.device(automatic if resources.device == "auto" else resources.device)
-    return hardware_of(device, cores, resources.workers)
-
-
-def _checked(job: Path, overrides: list[str] | None) -> "Check":
+def check_files(job: Path, overrides: list[str] | None) -> "Check":
     from dpl_core.data.check import check_job
     from dpl_core.plan.documents import read_job
 
@@ -165,21 +121,3 @@ def _show_findings(findings: Document) -> None:
         if findings["ok"]
         else f"{len(findings['problems'])} problem(s) to fix before the job can run."
     )
-
-
-def _show_plan(document: Document) -> None:
-    import yaml
-
-    say(
-        yaml.safe_dump(
-            document["job"], sort_keys=False, default_flow_style=None, allow_unicode=True, width=200
-        )
-    )
-    if choices := document["choices"]:
-        print_table(["Chosen by auto", "Value", "Reason"], (choice.values() for choice in choices))
-        say()
-    rows = (
-        [stage["name"], stage["kind"], stage["steps"] or "", stage["key"][:12], "done" * stage["cached"]]
-        for stage in document["stages"]
-    )
-    print_table(["Stage", "Kind", "Steps", "Key", "Store"], rows)

@@ -7,7 +7,7 @@ from typing import NoReturn
 import typer
 
 from dpl_core.errors import InputError, WorkError, shortage
-from service.cli import local, models, remote, server, store, sweeps
+from service.cli import bench, local, models, plans, remote, server, store, sweeps
 from service.cli.terminal import print_json, say
 from workers.quiet import keep_quiet
 
@@ -19,7 +19,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 for command in (
-    *(server.demo, local.check, local.plan, local.run),
+    *(server.demo, local.check, plans.plan, local.run, bench.bench),
     *(server.serve, remote.submit, sweeps.sweep, remote.jobs, remote.status, remote.logs),
     *(remote.pause, remote.resume, remote.cancel, remote.delete, store.gc),
     *(models.predict, models.evaluate, models.export),

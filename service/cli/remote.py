@@ -13,6 +13,7 @@ from service.cli.terminal import (
     print_table,
     report,
     say,
+    show_plan,
     show_result,
     show_table,
     time_left,
@@ -23,13 +24,20 @@ if TYPE_CHECKING:
 
 
 def submit(
-    job: JobFile, overrides: Overrides = None, follow: Follow = False, as_json: AsJson = False
+    job: JobFile,
+    overrides: Overrides = None,
+    follow: Follow = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Only plan and estimate it, on a worker.")
+    ] = False,
+    as_json: AsJson = False,
 ) -> None:
     """Send a job to the service."""
     from dpl_core.plan.documents import read_job
 
     document, client = read_job(job, overrides or []).document(), connect()
-    show_or_follow(client, client.request("POST", "/v1/jobs", json=document).json(), follow, as_json)
+    submitted = client.request("POST", "/v1/plans" if dry_run else "/v1/jobs", json=document).json()
+    show_or_follow(client, submitted, follow or dry_run, as_json)
 
 
 def jobs(
@@ -141,7 +149,9 @@ def _show_job(job: Document) -> None:
         say(job["workload"]["summary"])
     if job["error"]:
         say(f"\n{job['error']['message']}\n")
-    if job["result"]:
+    if job["result"] and job["kind"] == "plan":
+        show_plan(job["result"])
+    elif job["result"]:
         say()
         (show_table if job["sweep"] else show_result)(job["result"], job["folder"])
     if job["mlflow"]["url"]:

@@ -4,6 +4,7 @@ import sys
 from typing import TYPE_CHECKING, Annotated
 
 import typer
+from rich.filesize import decimal
 
 from service.cli.options import AsJson
 from service.cli.terminal import Document, print_json, print_table, say
@@ -45,18 +46,12 @@ def gc(
     if as_json:
         print_json({"removed": removing, **document})
     elif sizes:
-        say(f"Freed {_size(document['bytes'])}." if removing else "Nothing was removed; --yes removes it.")
+        say(f"Freed {decimal(document['bytes'])}." if removing else "Nothing was removed; --yes removes it.")
 
 
 def _show(document: Document, root: str) -> None:
     if not any(document[part]["count"] for part in SHOWN):
         return say(f"Kept jobs hold all that is in {root}. Delete some, or see --finished.")
     say(f"No kept job needs this in {root}:")
-    rows = ([part, document[part]["count"], _size(document[part]["bytes"])] for part in SHOWN)
+    rows = ([part, document[part]["count"], decimal(document[part]["bytes"])] for part in SHOWN)
     return print_table(["", "Count", "Size"], rows)
-
-
-def _size(count: int) -> str:
-    from rich.filesize import decimal
-
-    return decimal(count)

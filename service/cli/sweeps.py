@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from service.cli.local import planned_hardware
 from service.cli.options import AsJson, Follow, Overrides
+from service.cli.plans import planned_hardware
 from service.cli.remote import connect, show_or_follow
 from service.cli.terminal import Document, file_progress, report, show_workload
 

@@ -8,6 +8,7 @@ from datetime import timedelta
 from typing import Any
 
 from rich.console import Console
+from rich.filesize import decimal
 from rich.progress import BarColumn, Progress, TextColumn
 from rich.table import Table
 from rich.text import Text
@@ -67,6 +68,33 @@ def show_result(result: Document, folder: str) -> None:
         say(f"Note: {note}")
     say(result["verdict"])
     say(f"\nReport  {folder}/report.html\nResult  {folder}/result.json\nModel   {folder}/model")
+
+
+def show_plan(plan: Document) -> None:
+    import yaml
+
+    say(yaml.safe_dump(plan["job"], sort_keys=False, default_flow_style=None, allow_unicode=True, width=200))
+    if choices := plan["choices"]:
+        print_table(["Chosen by auto", "Value", "Reason"], (choice.values() for choice in choices))
+        say()
+
+    def row(stage: Document) -> list[Any]:
+        time = "" if stage["seconds"] is None else timedelta(seconds=round(stage["seconds"]))
+        return [
+            stage["name"],
+            stage["kind"],
+            stage["steps"] or "",
+            stage["key"][:12],
+            "done" * stage["cached"] or time,
+        ]
+
+    print_table(["Stage", "Kind", "Steps", "Key", "Time"], map(row, plan["stages"]))
+    if estimate := plan["estimate"]:
+        sizes = {"memory": "memory_bytes", "GPU memory": "gpu_memory_bytes", "disk": "disk_bytes"}
+        needs = ", ".join(
+            f"{decimal(estimate[key])} of {name}" for name, key in sizes.items() if estimate[key]
+        )
+        say(f"\nAbout {timedelta(seconds=estimate['seconds'])}, {needs}.")
 
 
 def show_workload(workload: Document, *, stderr: bool = False) -> None:

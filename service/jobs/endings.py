@@ -1,5 +1,6 @@
 """What the end of its attempt means for a job: success, failure, or another attempt."""
 
+import signal
 from typing import Any
 
 from sqlalchemy.orm import Session
@@ -8,11 +9,11 @@ from dpl_core.errors import FULL_DISK
 from dpl_core.store.events import EventLog
 from service.jobs import transitions
 from service.jobs.tables import AttemptRow, JobRow, State
-from workers.attempt import DISK_FULL, HOME_UNSEEN, MOUNT, OUTCOME
+from workers.attempt import DISK_FULL, HOME_UNSEEN, MOUNT, OUTCOME, STALLED
 from workers.setbacks import Setbacks
 
 GOES_ON = "the job goes on from its last checkpoint"
-RAYS_WORDS = 1000  # Characters, from the end of what Ray says.
+RAYS_WORDS = 300  # Characters
 
 
 def conclude(session: Session, attempt: AttemptRow, on_ray: dict[str, Any] | None, events: EventLog) -> None:
@@ -33,14 +34,19 @@ def conclude(session: Session, attempt: AttemptRow, on_ray: dict[str, Any] | Non
 
 
 def _without_a_word(on_ray: dict[str, Any]) -> dict[str, str]:
-    status, said = on_ray.get("driver_exit_code"), (on_ray["message"] or "").strip()[-RAYS_WORDS:]
+    status = on_ray.get("driver_exit_code")
+    # Ray's message ends with the driver's own output.
+    said = (on_ray["message"] or "").strip().rpartition("\n")[2][-RAYS_WORDS:]
     if status == DISK_FULL:
         return {"kind": "work", "message": FULL_DISK}
     if status == HOME_UNSEEN:
-        return {"kind": "work", "message": f"{said.splitlines()[-1]}. {MOUNT}"}
+        return {"kind": "work", "message": f"{said}. {MOUNT}"}
     if on_ray["status"] == "RUNNING":
         return {"kind": "interruption", "message": "its heartbeat stopped, though Ray says that it runs"}
-    return {"kind": "interruption", "message": f"its driver died (Ray says: {said})"}
+    if status == STALLED:
+        return {"kind": "interruption", "message": "its workers made no step for DPL_STALL_SECONDS"}
+    how = "was killed" if status in (-signal.SIGKILL, 128 + signal.SIGKILL) else f"died ({said})"
+    return {"kind": "interruption", "message": f"its driver {how}"}
 
 
 def _try_again(session: Session, job: JobRow, cause: str, events: EventLog) -> None:

@@ -51,6 +51,9 @@ class Mirror:
                     self.failing.add(job.id)
 
     def _catch_up(self, job: JobRow) -> None:
+        if job.kind == "plan":  # It has no run.
+            self._record(job, mirrored_version=job.version)
+            return
         run = self.runs[job.id] = self.runs.get(job.id) or self._open(job)
         events = run.folder.events.read(job.mirrored_offset)
         while batch := list(islice(events, EVENTS_AT_ONCE)):

@@ -130,4 +130,6 @@ def _placement(job: JobRow, nodes: Sequence[Node]) -> Placement:
     ):  # Its GPUs may be gone only until they are replaced.
         resources = resources.model_copy(update={"device": "cuda"})
     one = place(resources, nodes)
+    if job.kind == "plan":
+        return one.model_copy(update={"workers": 1})
     return place_sweep(sweep, one, nodes) if sweep else one

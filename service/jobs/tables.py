@@ -45,7 +45,7 @@ class JobRow(Table):
 
     number: Mapped[int] = mapped_column(primary_key=True)  # The order of submission.
     id: Mapped[str] = mapped_column(String(32), unique=True)
-    kind: Mapped[str] = mapped_column(String(16))  # A sweep is a kind of job, with the same life cycle.
+    kind: Mapped[str] = mapped_column(String(16))  # Sweeps and plans have a job's life cycle.
     idempotency_key: Mapped[str | None] = mapped_column(String(255), unique=True)
     document: Mapped[dict[str, Any]]  # With a fixed preset filled in, so that later presets change nothing.
     state: Mapped[str] = mapped_column(String(16))

@@ -11,7 +11,7 @@ from sqlalchemy.orm import Session
 
 from service.jobs.database import Database
 from service.jobs.tables import ENDED, AttemptRow, JobRow, State, TransitionRow
-from workers.attempt import SWEEP_MARK, Kind, Placement
+from workers.attempt import MARKS, Kind, Placement
 
 logger = logging.getLogger(__name__)
 
@@ -29,7 +29,7 @@ def create(
 ) -> JobRow:
     now = time.time()
     row = JobRow(
-        id=SWEEP_MARK * (kind == "sweep") + uuid.uuid4().hex[:12],
+        id=MARKS[kind] + uuid.uuid4().hex[:12],
         kind=kind,
         idempotency_key=idempotency_key,
         document=document,

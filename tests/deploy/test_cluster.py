@@ -45,7 +45,9 @@ def api(stack):
 
 
 def test_a_job_spans_two_nodes_and_outlives_one_and_a_node_without_the_data_is_named(stack, api, scenes):
-    job_id = api.submit(long_job(scenes, steps={"source": 500}, resources={"workers": 2}))
+    job_id = api.submit(
+        long_job(scenes, steps={"source": 500}, checkpoint_steps=10, resources={"workers": 2})
+    )
     assert "2 worker(s)" in api.until(job_id, lambda job: job["waiting_for"])["waiting_for"]
 
     stack.start("worker-2", "ray-worker", *SMALL, lacking="bind")

@@ -11,7 +11,7 @@ from tests.service.serving import serve
 @pytest.fixture(scope="package")
 def shared_service(tmp_path_factory, postgres):
     home, root = tmp_path_factory.mktemp("operations") / "home", tmp_path_factory.getbasetemp()
-    settings = {"heartbeat_seconds": 20, "stall_seconds": 25, "log_format": "json"}
+    settings = {"heartbeat_seconds": 15, "stall_seconds": 35, "log_format": "json"}
     with serve(home, root, "--gpus=0", database_url=postgres.new_database(), **settings) as served:
         yield served
 
@@ -21,7 +21,7 @@ def service(shared_service):
     """With an empty store, and no job left running by the test before."""
     shutil.rmtree(shared_service.home / "store", ignore_errors=True)
     yield shared_service
-    for kind in ("jobs", "sweeps"):
+    for kind in ("jobs", "sweeps", "plans"):
         for job in shared_service.http.get(f"/v1/{kind}").json()["items"]:
             shared_service.http.post(f"/v1/{kind}/{job['id']}/cancel")
     shared_service.wait_until_idle()

@@ -61,7 +61,7 @@ def test_a_worker_that_is_frozen_or_stuck_in_a_read_is_replaced(service, own_sce
     time.sleep(5)
     kept.replace(image)
     assert service.weights(job_id) == unbroken
-    assert "made no step for 25 s" in service.folder(job_id).log.read_text()
+    assert "made no step for 35 s" in service.folder(job_id).log.read_text()
     assert service.job(job_id)["attempts"] == 3
 
 

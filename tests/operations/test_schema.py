@@ -23,6 +23,7 @@ def test_no_route_fails_or_strays_from_its_schema(service, scenes):
     job = scene_job(scenes)
     documents = {"jobs": job, "sweeps": {"job": job, "seeds": [0]}}
     ids = {kind: service.ended(service.submit(document))["id"] for kind, document in documents.items()}
+    ids["plans"] = service.ended(service.http.post("/v1/plans", json=job).json()["id"])["id"]
     schema = schemathesis.openapi.from_dict(service.http.get("/openapi.json").json())
     operations = sorted(
         (each.ok() for each in schema.get_all_operations()), key=lambda each: each.method == "delete"

@@ -7,7 +7,7 @@ import pytest
 from dpl_core import load_model
 from dpl_core.plan.spec import LabelledData
 from dpl_core.results.predict import evaluate_model
-from tests.helpers import auto_job, finish, labelled, one_thread, scene_job, weight_digests
+from tests.helpers import auto_job, dpl, finish, labelled, one_thread, scene_job, weight_digests, write_job
 
 pytestmark = pytest.mark.slow
 
@@ -45,3 +45,17 @@ def test_the_paths_of_a_round_train_side_by_side_and_end_as_they_do_in_turn(serv
     assert len({event["pid"] for event in service.events(job_id, "worker_started")}) == 3
     with one_thread():
         assert weights == weight_digests(finish(document, tmp_path).folder.model)
+
+
+def test_a_dry_run_finds_autos_choices_and_an_estimate_on_one_worker(
+    service, scenes, tmp_path, monkeypatch, capsys
+):
+    monkeypatch.setenv("DPL_HOME", str(service.home))
+    file = write_job(tmp_path, auto_job(scenes, resources={"workers": 2}))
+    done = dpl(capsys, "submit", file, "--dry-run", "--json").json
+    assert (done["kind"], done["placement"]["workers"], done["mlflow"]["run_id"]) == ("plan", 1, None)
+    here = dpl(capsys, "plan", file, "--json", "--no-estimate").json
+    assert [stage["key"] for stage in done["result"]["stages"]] == [stage["key"] for stage in here["stages"]]
+    assert done["result"]["estimate"]["memory_bytes"] > 10**8
+    assert "of memory" in dpl(capsys, "status", done["id"]).out
+    assert not (service.home / "store/stages").exists()

@@ -99,11 +99,14 @@ def test_test_data_changes_no_training_stage(scenes):
 
 def test_plan_gives_each_choice_with_its_reason_and_needs_no_gpu(scenes, tmp_path, capsys):
     document = scene_job(scenes, preset=None, resources={"device": "cuda"}, rounds=3)
-    plan = dpl(capsys, "plan", write_job(tmp_path, document), "--json").json
+    plan = dpl(capsys, "plan", write_job(tmp_path, document), "--json", "--no-estimate").json
     choices = {choice["setting"]: choice for choice in plan["choices"]}
     assert choices["segmenter.backbone"]["value"] == plan["job"]["segmenter"]["backbone"]
     assert "rounds" not in choices
-    assert choices["segmenter.backbone"]["reason"] in dpl(capsys, "plan", tmp_path / "job.json").out
+    assert (
+        choices["segmenter.backbone"]["reason"]
+        in dpl(capsys, "plan", tmp_path / "job.json", "--no-estimate").out
+    )
 
 
 def test_every_stage_works_at_the_chosen_size(scenes):

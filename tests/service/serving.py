@@ -15,6 +15,7 @@ import psutil
 
 from dpl_core.store.folders import JobFolder
 from tests.helpers import DPL, wait_for, weight_digests
+from workers.attempt import kind_of
 
 ENDED = ("succeeded", "failed", "cancelled")
 
@@ -118,12 +119,12 @@ class Served(Api):
         found = []
         for process in self.family():
             with suppress(psutil.Error):
-                found += [process] * (part in " ".join(process.cmdline()[:12]))
+                found += [process] * (part in " ".join(process.cmdline()))
         return found
 
 
 def route(job_id):
-    return f"/v1/{'sweeps' if job_id.startswith('s') else 'jobs'}/{job_id}"
+    return f"/v1/{kind_of(job_id)}s/{job_id}"
 
 
 def living(processes):

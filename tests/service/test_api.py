@@ -205,7 +205,7 @@ def test_the_client_says_when_no_service_runs(scenes, tmp_path, monkeypatch, cap
     ("arguments", "unwanted"),
     [
         (["--help"], {"numpy", "pydantic", "httpx", "torch"}),
-        (["plan", "job.json"], {"torch", "ray", "mlflow", "sqlalchemy", "fastapi"}),
+        (["plan", "job.json", "--no-estimate"], {"torch", "ray", "mlflow", "sqlalchemy", "fastapi"}),
         (["run", "job.json", "--out", "out"], {"ray", "mlflow", "sqlalchemy", "fastapi"}),
     ],
 )

@@ -53,7 +53,7 @@ def test_a_job_is_given_up_only_when_it_keeps_dying_without_getting_further(cont
         [attempt] = controller.settle()
         progress = {"stage": "source", "step": 1, "steps": 9, "fraction": fraction, "eta_seconds": None}
         attempt.job_folder.events.append("progress", **progress)
-        controller.ray.kill(attempt, message="not text: \0 \udcff")
+        controller.ray.kill(attempt, 1, "not text: \0 \udcff")
     assert controller.settle() == []
     assert "interrupted 5 times without getting further" in controller.job(job_id)["error"]["message"]
     controller.act(job_id, "resume")

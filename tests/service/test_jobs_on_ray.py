@@ -130,7 +130,7 @@ def test_the_logged_model_registers_and_predicts_in_a_new_process(first, scenes,
 
 def test_the_cli_and_a_job_that_the_store_already_has(service, first, cli, scenes, tmp_path):
     job_file = write_job(tmp_path, scene_job(scenes, classes=NAMES))
-    assert all(stage["cached"] for stage in cli("plan", job_file, "--json").json["stages"])
+    assert all(stage["cached"] for stage in cli("plan", job_file, "--json", "--no-estimate").json["stages"])
     again = cli("submit", job_file, "--follow", "--json")
     assert (again.status, again.json["result"]["scores"]) == (0, first["result"]["scores"])
     assert service.events(again.json["id"], "worker_started") == []

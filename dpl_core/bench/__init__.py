@@ -1,0 +1,1 @@
+"""The product's steps, timed against plain ones."""

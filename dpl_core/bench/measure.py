@@ -1,0 +1,103 @@
+"""Timing the pairs side by side."""
+
+import tempfile
+import time
+from collections.abc import Callable
+from itertools import accumulate
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import torch
+from torch.profiler import ProfilerActivity, profile
+from torch.utils.flop_counter import FlopCounterMode
+
+from dpl_core.bench.pairs import Pair, Workbench
+from dpl_core.plan.documents import Document
+from dpl_core.training.devices import fixed_shapes, hardware_of, training_precision
+
+PARTS = ("segmenter", "translator", "labelling", "translation")
+SIDES = ("plain", "tuned")
+
+
+def run_bench(
+    device: torch.device, repeats: int, settings: Document, announce: Callable[[str], None]
+) -> Document:
+    precision = training_precision(device)
+    rates = {each: matrix_rate(device, each) for each in {torch.float32, precision}}
+    name = torch.cuda.get_device_name(device) if device.type == "cuda" else None
+    report: Document = {
+        "hardware": name or str(hardware_of(device, torch.get_num_threads())),
+        "precision": str(precision).removeprefix("torch."),
+        "torch": torch.__version__,
+        "repeats": repeats,
+        "matrix_gflops": {"plain": rates[torch.float32] / 1e9, "tuned": rates[precision] / 1e9},
+    }
+    with tempfile.TemporaryDirectory() as scratch, fixed_shapes():
+        workbench = Workbench.build(Path(scratch), device, settings)
+        for part in PARTS:
+            announce(part)
+            tuned_rate = rates[torch.float32 if part == "translation" else precision]
+            side_rates = {"plain": rates[torch.float32], "tuned": tuned_rate}
+            report[part] = _compare(getattr(workbench, part)(), device, repeats, side_rates)
+    return report
+
+
+def matrix_rate(device: torch.device, precision: torch.dtype) -> float:
+    """Operations a second, in the best of several large products."""
+    side = 8192 if device.type == "cuda" else 2048
+    matrix = torch.rand(side, side, device=device, dtype=precision)
+    return 2 * side**3 / min(_seconds(lambda: matrix @ matrix, device) for _ in range(8))
+
+
+def _compare(pair: Pair, device: torch.device, repeats: int, rates: dict[str, float]) -> Document:
+    """The first, untimed run of each side counts its operations and memory, and warms it up."""
+    with FlopCounterMode(display=False) as counter:
+        memory = {"plain": _peak_bytes(pair.plain, device)}
+    memory["tuned"] = _peak_bytes(pair.tuned, device)
+    seconds: dict[str, list[float]] = {side: [] for side in SIDES}
+    for repeat in range(repeats):
+        for side in SIDES[:: -1 if repeat % 2 else 1]:
+            seconds[side].append(_seconds(getattr(pair, side), device))
+    ratios = [slow / quick for slow, quick in zip(seconds["plain"], seconds["tuned"], strict=True)]
+    operations = counter.get_total_flops()
+    sides = {
+        side: {
+            "seconds": median(seconds[side]),
+            "peak_bytes": memory[side],
+            "share_of_matrix_rate": operations / median(seconds[side]) / rates[side],
+        }
+        for side in SIDES
+    }
+    spread = [min(ratios), max(ratios)]
+    return {
+        "images": pair.what,
+        "speedup": median(ratios),
+        "spread": spread,
+        "gflop": operations / 1e9,
+        **sides,
+    }
+
+
+def _seconds(work: Callable[[], Any], device: torch.device) -> float:
+    def now() -> float:
+        if device.type != "cpu":
+            torch.accelerator.synchronize(device)
+        return time.perf_counter()
+
+    started = now()
+    work()
+    return now() - started
+
+
+def _peak_bytes(work: Callable[[], Any], device: torch.device) -> int:
+    """Of tensors, above those that were there before."""
+    if device.type == "cuda":
+        torch.cuda.reset_peak_memory_stats(device)
+        before = torch.cuda.memory_allocated(device)
+        work()
+        return torch.cuda.max_memory_allocated(device) - before
+    with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as profiler:
+        work()
+    events = sorted(profiler.events(), key=lambda event: event.time_range.end)
+    return max(accumulate(event.self_cpu_memory_usage for event in events))

@@ -1,0 +1,164 @@
+"""Each piece of work twice: as a job does it, and plainly, with the same weights and tensors."""
+
+import shutil
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+from torch import nn
+
+from dpl_core.bench import plain
+from dpl_core.data.check import check_job
+from dpl_core.data.scenes import write_scenes
+from dpl_core.errors import InputError
+from dpl_core.networks.building import build_generator, build_segmenter
+from dpl_core.networks.weights import load_weights, save_weights
+from dpl_core.plan.compile import Plan, compile_plan
+from dpl_core.plan.documents import Document, merge, resolve_job
+from dpl_core.plan.keys import Stage
+from dpl_core.plan.stages import Label, Threshold, TrainSegmenter, Voter
+from dpl_core.store.models import SEGMENTER_FILE
+from dpl_core.store.stages import Store
+from dpl_core.tasks.runner import run_stages
+from dpl_core.tasks.train_segmenter import segmenter_course
+from dpl_core.tasks.train_translator import DOMAINS, translator_course
+from dpl_core.tasks.workshop import generator_file
+from dpl_core.training.batches import Batch
+from dpl_core.training.checkpoints import Cadence
+from dpl_core.training.loop import Stepper
+from dpl_core.training.team import Team
+
+ON_A_CPU = {"size": [512, 256], "training": {"crop": [512, 256], "batch": 2}, "translator": {"batch": 1}}
+THRESHOLD = Threshold(0.9, 0.3)
+
+
+@dataclass(frozen=True)
+class Pair:
+    what: str
+    plain: Callable[[], Any]
+    tuned: Callable[[], Any]
+    networks: tuple[nn.Module, nn.Module] | None = None  # Of a step: the plain ones, and the tuned.
+
+
+@dataclass(frozen=True)
+class Workbench:
+    """A `paper-resnet101` job on generated scenes, whose store holds random networks."""
+
+    plan: Plan
+    store: Store
+    team: Team
+
+    @classmethod
+    def build(cls, folder: Path, device: torch.device, settings: Document) -> Self:
+        document = {
+            "preset": "paper-resnet101",
+            "classes": "cityscapes",
+            "source": {"images": folder / "source/images", "labels": folder / "source/labels"},
+            "target": {"images": folder / "target/images"},
+            "segmenter": {"pretrained": False},
+        }
+        job = resolve_job(merge(document, merge({} if device.type == "cuda" else ON_A_CPU, settings)))
+        if (job.segmenter.head, job.translator.network) != ("deeplab_v2", "cyclegan") or not job.size:
+            raise InputError("--set: the baseline has only DeepLab-V2 and CycleGAN, at a fixed size")
+        write_scenes(folder, train=32 if device.type == "cuda" else 4, test=0, size=job.size)
+        bench = cls(compile_plan(job, check_job(job).data()), Store(folder / "store"), Team(device))
+        torch.manual_seed(0)
+        for model in bench._models().values():
+            bench._publish(model, SEGMENTER_FILE, _random_segmenter(model))
+        generator = build_generator(job.translator.network, job.translator.width)
+        bench._publish(bench._stage("dpit"), generator_file("target_to_source"), generator)
+        return bench
+
+    def segmenter(self) -> Pair:
+        stage = self._stage("round-1/source-path")
+        course, *_ = segmenter_course(stage, self.store, self.team)
+        baseline = plain.SegmenterStep(stage, self._weights()["source"])
+        baseline.discriminator.load_state_dict(course.objective.get_submodule("discriminator").state_dict())
+        return self._steps(baseline, Stepper(course, self.team), self._batch(stage.training))
+
+    def translator(self) -> Pair:
+        stage = self._stage("dpit")
+        course, _ = translator_course(stage, self.store, self.team)
+        baseline = plain.TranslatorStep(stage, self._weights())
+        for part in ("generators", "discriminators"):
+            baseline.get_submodule(part).load_state_dict(course.objective.get_submodule(part).state_dict())
+        return self._steps(baseline, Stepper(course, self.team), self._batch(stage.settings))
+
+    def labelling(self) -> Pair:
+        model, files = self._models()["target"], self._files()
+        stage = Label("labels", (Voter(model, self.plan.data.target),), THRESHOLD)
+
+        def baseline() -> None:
+            segmenter = plain.DeepLab(model.architecture, self._weights()["target"]).to(files.device).eval()
+            plain.label(segmenter, files, THRESHOLD.cap, THRESHOLD.quantile or 0)
+
+        return Pair(self._images(), baseline, lambda: self._run(stage))
+
+    def translation(self) -> Pair:
+        stage, files = self._stage("dpit/target-to-source"), self._files()
+        weights = self.store.folder(stage.translator.key) / generator_file(stage.direction)
+
+        def baseline() -> None:
+            generator = load_weights(plain.Generator(stage.translator.settings.width), weights)
+            plain.translate(generator.to(files.device), files)
+
+        return Pair(self._images(), baseline, lambda: self._run(stage))
+
+    def _steps(self, baseline: nn.Module, take_step: Stepper, batch: Batch) -> Pair:
+        """Each gets the tensors in the order that its own loader would give."""
+        baseline.to(self.team.device)
+        planar = {name: tensor.contiguous() for name, tensor in batch.items()}
+        count, _, height, width = batch["source_images"].shape
+        what, networks = f"{count} + {count} of {width}x{height}", (baseline, take_step.course.objective)
+        return Pair(what, lambda: baseline(planar), lambda: take_step(batch, 0), networks)
+
+    def _batch(self, settings: Any) -> Batch:
+        shape, batch = (settings.batch, *settings.crop[::-1]), {}
+        for domain in DOMAINS:
+            batch[f"{domain}_images"] = torch.rand(*shape, 3).permute(0, 3, 1, 2)
+            batch[f"{domain}_labels"] = torch.randint(len(self.plan.job.classes), shape, dtype=torch.uint8)
+        return {name: tensor.to(self.team.device) for name, tensor in batch.items()}
+
+    def _run(self, stage: Stage) -> None:
+        shutil.rmtree(self.store.folder(stage.key), ignore_errors=True)
+        run_stages([stage], self.store, self.team, lambda *_, **__: None, Cadence(0, 1))
+
+    def _publish(self, stage: Stage, name: str, network: nn.Module) -> None:
+        with self.store.draft() as draft:
+            save_weights(network, draft / name)
+            self.store.publish(stage, draft, {})
+
+    def _stage(self, name: str) -> Any:
+        return next(stage for stage in self.plan.stages if stage.name == name)
+
+    def _models(self) -> dict[str, TrainSegmenter]:
+        warm = self.plan.adaptation.rounds[0]
+        return {"source": warm.source_model, "target": warm.target_model}
+
+    def _weights(self) -> dict[str, Path]:
+        return {
+            domain: self.store.folder(model.key) / SEGMENTER_FILE for domain, model in self._models().items()
+        }
+
+    def _files(self) -> plain.Files:
+        target = self.plan.data.target
+        return plain.Files(
+            [target.folder / file.name for file in target.files], self.store.root, self.team.device
+        )
+
+    def _images(self) -> str:
+        return "{} of {}x{}".format(len(self.plan.data.target), *self.plan.data.target.size_at(0))
+
+
+@torch.no_grad()
+def _random_segmenter(stage: TrainSegmenter) -> nn.Module:
+    """With activations of a trained network's size: timm's zeros would make most gradients vanish."""
+    segmenter = build_segmenter(stage.architecture)
+    for layer in segmenter.modules():
+        if isinstance(layer, nn.BatchNorm2d):
+            layer.weight.clamp_(min=0.2)
+            layer.momentum = None
+    segmenter(torch.rand(2, 3, 96, 96))
+    return segmenter

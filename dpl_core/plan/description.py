@@ -1,0 +1,28 @@
+"""A plan as `dpl plan` and `/v1/plans` show it."""
+
+from typing import Any
+
+from dpl_core.plan.compile import Plan
+from dpl_core.plan.settle import Choices
+from dpl_core.store.stages import Store
+
+
+def describe_plan(
+    plan: Plan, choices: Choices, store: Store, estimate: dict[str, Any] | None
+) -> dict[str, Any]:
+    seconds = estimate["stage_seconds"] if estimate else {}
+    stages = [
+        {
+            "name": stage.name,
+            "kind": stage.kind,
+            "key": stage.key,
+            "cached": store.has(stage),
+            "steps": stage.recipe.get("calibration") or stage.recipe.get("steps"),
+            "seconds": seconds.get(stage.key),
+        }
+        for stage in plan.stages
+    ]
+    totals = (
+        {name: value for name, value in estimate.items() if name != "stage_seconds"} if estimate else None
+    )
+    return {"job": plan.job.model_dump(mode="json"), "choices": choices, "stages": stages, "estimate": totals}

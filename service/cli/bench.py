@@ -1,0 +1,50 @@
+"""`dpl bench`."""
+
+from typing import Annotated
+
+import typer
+
+from service.cli.options import AsJson, Overrides
+from service.cli.terminal import Document, print_table, report, say
+
+
+def bench(
+    device: Annotated[str, typer.Option(help="auto, cuda or cpu.")] = "auto",
+    repeats: Annotated[int, typer.Option(min=1, help="Timings of each side.")] = 3,
+    overrides: Overrides = None,
+    as_json: AsJson = False,
+) -> None:
+    """Time the tuned steps against plain ones, here. --set changes the sizes, such as training.batch=2."""
+    from dpl_core.bench.measure import run_bench
+    from dpl_core.errors import InputError
+    from dpl_core.plan.documents import parse_overrides
+    from dpl_core.training.devices import local_device
+
+    if device == "mps":
+        raise InputError("--device: the benchmark measures a 'cuda' or 'cpu' device")
+    settings = parse_overrides(overrides or [])
+    timings = run_bench(
+        local_device(device), repeats, settings, lambda part: say(f"Timing: {part}", stderr=True)
+    )
+    report(timings, as_json, _show)
+
+
+def _show(timings: Document) -> None:
+    def row(name: str, part: Document) -> list[str]:
+        plain, tuned = part["plain"], part["tuned"]
+        return [
+            name,
+            part["images"],
+            "{:.2f}x ({:.2f} to {:.2f})".format(part["speedup"], *part["spread"]),
+            f"{plain['seconds']:.2f} / {tuned['seconds']:.2f}",
+            f"{plain['peak_bytes'] / 1e9:.1f} / {tuned['peak_bytes'] / 1e9:.1f}",
+            f"{plain['share_of_matrix_rate']:.0%} / {tuned['share_of_matrix_rate']:.0%}",
+        ]
+
+    rates = timings["matrix_gflops"]
+    say(f"{timings['hardware']}, torch {timings['torch']}. Each pair is plain / tuned.")
+    say(f"Matrix GFLOP/s: {rates['plain']:.0f} in float32 / {rates['tuned']:.0f} in {timings['precision']}\n")
+    parts = (
+        row(name, part) for name, part in timings.items() if isinstance(part, dict) and "speedup" in part
+    )
+    print_table(["", "Images", "Speed-up", "Seconds", "Peak GB", "Of the matrix rate"], parts)

@@ -1,0 +1,103 @@
+"""`dpl plan`."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from dpl_core.errors import InputError, WorkError
+from service.cli.local import check_files
+from service.cli.options import AsJson, JobFile, Overrides
+from service.cli.terminal import Document, report, say, show_plan
+
+if TYPE_CHECKING:
+    from dpl_core.plan.compile import Plan
+    from dpl_core.plan.costs import Hardware
+    from dpl_core.plan.spec import Resources
+    from dpl_core.store.stages import Store
+
+
+def plan(
+    job: JobFile,
+    overrides: Overrides = None,
+    estimate: Annotated[
+        bool | None,
+        typer.Option(
+            help="Rehearse a few steps here, for time, memory and disk.", show_default="if that is quick"
+        ),
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show a job's resolved settings, its stages, which of them are done already, and what the rest cost."""
+    started = time.monotonic()
+
+    from dpl_core.plan.compile import compile_plan
+    from dpl_core.plan.description import describe_plan
+    from dpl_core.plan.settle import settle, unread_settings
+    from service.settings import load_settings
+
+    checked, store = check_files(job, overrides), load_settings().store
+    data = checked.data()
+    settled, choices = settle(checked.job, data, partial(planned_hardware, checked.job.resources))
+    for note in unread_settings(checked.job, settled):
+        say(f"Note: {note}", stderr=True)
+    compiled = compile_plan(settled, data)
+    costs = None if estimate is False else _estimate(compiled, store, started, insist=bool(estimate))
+    report(describe_plan(compiled, choices, store, costs), as_json, show_plan)
+
+
+def _estimate(plan: "Plan", store: "Store", started: float, *, insist: bool) -> Document | None:
+    import torch
+
+    from dpl_core.tasks.rehearsal import estimate, is_quick
+    from dpl_core.training.devices import local_device
+
+    resources = plan.job.resources
+    try:
+        device = local_device(resources.device)
+    except InputError:
+        say(
+            "No estimate, since this machine lacks the job's device; try `dpl submit --dry-run`.", stderr=True
+        )
+        return None
+    if not (insist or is_quick(plan.job, device)):
+        say("No estimate, since a rehearsal would take minutes here; --estimate makes one.", stderr=True)
+        return None
+    say("Rehearsing a few steps for the estimate; --no-estimate skips this.", stderr=True)
+    with _threads(resources.cpus or max(1, torch.get_num_threads() // resources.workers)):
+        try:
+            return estimate(plan, store, device, time.monotonic() - started)
+        except WorkError as error:
+            say(f"No estimate, since the rehearsal failed at {error}", stderr=True)
+            return None
+
+
+@contextmanager
+def _threads(count: int) -> Iterator[None]:
+    import torch
+
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+def planned_hardware(resources: "Resources") -> "Hardware":
+    """This machine's. A plan needs no GPU, so it assumes a common one if the job asks for one."""
+    import torch
+
+    from dpl_core.plan.costs import Hardware
+    from dpl_core.training.devices import hardware_of
+
+    cores = resources.cpus or max(1, torch.get_num_threads() // resources.workers)
+    if resources.device == "cuda" and not torch.cuda.is_available():
+        say("This machine has no GPU, so the plan is for one of 24 GB.", stderr=True)
+        return Hardware("cuda", True, cores, 24, resources.workers)
+    automatic = "cuda" if torch.cuda.is_available() else "cpu"
+    device = torch.device(automatic if resources.device == "auto" else resources.device)
+    return hardware_of(device, cores, resources.workers)
