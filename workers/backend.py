@@ -20,6 +20,6 @@ class OneMachineConfig(BackendConfig):
 
 
 def work(config: dict[str, Any]) -> None:
-    from workers.worker import run_stages
+    from workers.worker import train_claimed
 
-    run_stages(config)
+    train_claimed(config)

@@ -9,6 +9,8 @@ from ray.train import TrainingFailedError
 
 from dpl_core.errors import OUT_OF_MEMORY, InputError, InterruptionError, WorkError, describe
 
+PASSING = ("gloo/transport", "DataLoader worker (pid", "ECC error")
+
 
 @contextmanager
 def as_interruption() -> Iterator[None]:
@@ -24,9 +26,10 @@ def as_interruption() -> Iterator[None]:
 
 
 def worker_failure(error: Exception) -> WorkError:
-    """A worker that loses its peer fails too, through no fault of the job's."""
-    lost_peer = type(error).__name__.startswith("Dist") or "gloo/transport" in str(error)
-    return InterruptionError("a training worker lost its peers") if lost_peer else WorkError(describe(error))
+    """A worker can fail through no fault of the job's: its peer, its loader or its GPU has died."""
+    if type(error).__name__.startswith("Dist") or any(sign in str(error) for sign in PASSING):
+        return InterruptionError(f"a training worker was cut off ({str(error).strip()[:300]})")
+    return WorkError(describe(error))
 
 
 def _real_cause(error: Any) -> Exception:
@@ -37,5 +40,6 @@ def _real_cause(error: Any) -> Exception:
     if any(isinstance(getattr(each, "health_check_failure", None), OutOfMemoryError) for each in failures):
         return WorkError(OUT_OF_MEMORY)
     if failures:
-        return InterruptionError("a training worker died, or stopped answering")
+        told = (failure for failure in failures if isinstance(failure, InterruptionError))
+        return next(told, InterruptionError("a training worker died, or stopped answering"))
     return InterruptionError(" ".join(str(error).split())[:1000])

@@ -47,13 +47,20 @@ def require_assigned_gpu(placement: Placement) -> None:
         )
 
 
-def require_shared_files(job: Job, data: JobData, written: Iterable[Path]) -> None:
-    """On a worker's node. `written` are files that this attempt made, so a look-alike folder lacks them."""
-    unseen = [path for path in written if not os.access(path, os.R_OK | os.W_OK)]
-    unseen += [path for path in _inputs(job, data) if not os.access(path, os.R_OK)]
-    if unseen:
-        node = f"{socket.gethostname()} ({ray.util.get_node_ip_address()})"
-        raise WorkError(f"node {node} cannot use {unseen[0]}. {MOUNT}")
+def require_own_files(written: Iterable[Path]) -> None:
+    """Files that this attempt made elsewhere, which a look-alike folder on this node would lack."""
+    _require_access(written, os.R_OK | os.W_OK)
+
+
+def require_data_files(job: Job, data: JobData) -> None:
+    _require_access(_inputs(job, data), os.R_OK)
+
+
+def _require_access(paths: Iterable[Path], mode: int) -> None:
+    for path in paths:
+        if not os.access(path, mode):
+            node = f"{socket.gethostname()} ({ray.util.get_node_ip_address()})"
+            raise WorkError(f"node {node} cannot use {path}. {MOUNT}")
 
 
 def _inputs(job: Job, data: JobData) -> Iterator[Path]:

@@ -5,6 +5,7 @@ import os
 import tempfile
 from contextlib import suppress
 from dataclasses import asdict, dataclass
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -15,10 +16,9 @@ from dpl_core.errors import InputError, StoppedError, WorkError
 from dpl_core.plan.compile import Plan
 from dpl_core.plan.costs import Hardware
 from dpl_core.plan.documents import validate
-from dpl_core.run import check_progress
-from dpl_core.store.events import require_lease
 from dpl_core.store.files import read_json, replacing, write_json
 from dpl_core.store.holds import hold, mark_finished
+from dpl_core.store.leases import require_lease
 from dpl_core.sweeps.folder import Record, SweepFolder
 from dpl_core.sweeps.formats import FORMATS
 from dpl_core.sweeps.progress import SweepProgress
@@ -27,7 +27,7 @@ from dpl_core.sweeps.table import build_table
 from dpl_core.sweeps.trials import Trial, identity, known_variants, label_of, trials_of
 from dpl_core.sweeps.workload import CheckedData, describe_workload, plan_variants, with_one_schedule
 from workers.attempt import Attempt
-from workers.inputs import require_paths_here, require_same_data
+from workers.inputs import checked_data, require_same_data
 from workers.nodes import hardware_on_ray
 from workers.search import Point, SampleLog, search_options, search_space, settings_at
 from workers.setbacks import MAX_SETBACKS
@@ -47,9 +47,8 @@ def run_sweep(attempt: Attempt) -> None:
     sweep, folder = validate(Sweep, attempt.document), SweepFolder(attempt.folder, attempt.own.lease)
     variants, data = known_variants(sweep), CheckedData()
     for trial, *_ in variants:
-        require_paths_here(trial.job, attempt)
-        data.add(trial.job, attempt.data_roots, check_progress(folder.events.append))
-    require_same_data(folder.events, data.by_blocks.values())
+        data.add(trial.job, attempt.data_roots, partial(checked_data, attempt=attempt))
+    require_same_data(folder.events, ((trial.job, data.of(trial.job)) for trial, *_ in variants))
     automatic = any(trial.job.preset == "auto" for trial, *_ in variants)
     runner = TrialRunner(attempt, data, _first_hardware(attempt, folder) if automatic else None)
     variants = with_one_schedule(variants, data, runner.known_hardware)
@@ -68,7 +67,11 @@ def run_sweep(attempt: Attempt) -> None:
     else:
         _run_grid(sweep, runner, variants, list(chain(*plans)))
     _write_table(sweep, folder)
-    for each in (folder, *(folder.trial(record.id) for record in folder.records())):
+    # A failed trial keeps its checkpoints, for when the sweep is submitted again.
+    for each in (
+        folder,
+        *(folder.trial(record.id) for record in folder.records() if record.state != "failed"),
+    ):
         mark_finished(runner.store, each.path)
 
 
@@ -164,8 +167,10 @@ def _tune(
     os.environ.update(_TUNE_ENVIRONMENT)
     ray.init(address="auto", ignore_reinit_error=True)
     # A trial only drives. With Tune's usual CPU it would keep that from its own workers.
+    # On the head, no pre-emption reaches it.
+    bundle = {"memory": 1, "node:__internal_head__": 0.001}
     trainable = tune.with_resources(
-        tune.with_parameters(_trial, runner=runner, sweep=sweep), tune.PlacementGroupFactory([{"memory": 1}])
+        tune.with_parameters(_trial, runner=runner, sweep=sweep), tune.PlacementGroupFactory([bundle])
     )
     with tempfile.TemporaryDirectory(prefix="tune-", dir=runner.attempt.own.path) as scratch:
         tune.Tuner(

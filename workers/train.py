@@ -4,8 +4,8 @@ import logging
 import os
 import tempfile
 from collections.abc import Sequence
-from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import ray
@@ -14,19 +14,19 @@ import torch
 from ray.train.torch import TorchConfig
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
-from dpl_core.background import repeating
 from dpl_core.plan.compile import Plan
 from dpl_core.plan.effort import efforts
 from dpl_core.plan.keys import Stage
 from dpl_core.run import execute_plan
 from dpl_core.store.claims import turns
-from dpl_core.store.events import require_lease
-from dpl_core.store.heartbeats import BEAT_SECONDS, Silence
+from dpl_core.store.heartbeats import last_beat
+from dpl_core.store.leases import require_lease
 from dpl_core.store.stages import Store
 from dpl_core.training.team import Team
-from workers.attempt import STALLED, Attempt
+from workers.attempt import Attempt
 from workers.backend import OneMachineConfig, work
 from workers.failures import as_interruption
+from workers.stalls import LAST_STEP, ending_if_stalled
 
 logger = logging.getLogger(__name__)
 
@@ -72,10 +72,10 @@ def _fit(plan: Plan, attempt: Attempt, claimed: set[str], found: set[str]) -> No
     os.environ["RAY_TRAIN_WORKER_HEALTH_CHECK_TIMEOUT_S"] = str(attempt.heartbeat_seconds)
     with (
         as_interruption(),
-        _ending_if_stalled(attempt),
         tempfile.TemporaryDirectory(
             prefix="train-", dir=attempt.own.path, ignore_cleanup_errors=True
         ) as scratch,
+        ending_if_stalled(attempt, partial(last_beat, Path(scratch, LAST_STEP))),
     ):
         ray.init(address="auto", ignore_reinit_error=True)
         DataParallelTrainer(
@@ -95,16 +95,3 @@ def _fit(plan: Plan, attempt: Attempt, claimed: set[str], found: set[str]) -> No
             ),
             run_config=ray.train.RunConfig(name=Path(scratch).name, storage_path=scratch),
         ).fit()
-
-
-def _ending_if_stalled(attempt: Attempt) -> AbstractContextManager[None]:
-    """Workers that live but make no step, as in a deadlock, end with the process that started them."""
-    events, silence = attempt.job_folder.events, Silence()
-    before_any_worker = events.size()  # Waiting for a node is no stall.
-
-    def look() -> None:
-        if (size := events.size()) > before_any_worker and silence.seconds(size) > attempt.stall_seconds:
-            logger.error("The workers have made no step for %.0f s, so they are ended", attempt.stall_seconds)
-            os._exit(STALLED)
-
-    return repeating(look, BEAT_SECONDS)

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from statistics import fmean
 
 from filelock import FileLock
@@ -20,8 +21,10 @@ from dpl_core.store.stages import Store
 from dpl_core.sweeps.folder import Record, SweepFolder
 from dpl_core.sweeps.workload import CheckedData
 from workers.attempt import Attempt
+from workers.inputs import checked_data
 from workers.logs import log_failure, log_to
 from workers.setbacks import Setbacks
+from workers.stalls import ending_if_stalled
 from workers.train import Trainer
 
 logger = logging.getLogger(__name__)
@@ -85,7 +88,7 @@ class TrialRunner:
         folder, job = self.folder.trial(record.id), validate(Job, record.job)
         log_to(folder.log)
         # Nothing has checked a drawn sample's paths.
-        self.data.add(job, self.attempt.data_roots, lambda *_: None)
+        self.data.add(job, self.attempt.data_roots, partial(checked_data, attempt=self.attempt))
         plan = plan_job(job, self.data.of(job), self.store, folder, self.known_hardware, folder.events.append)
         return Trainer(plan, self.attempt.model_copy(update={"folder": folder.path}))
 
@@ -102,7 +105,8 @@ class TrialRunner:
         folder = trainer.attempt.job_folder
         log_to(folder.log)
         _persevere(trainer, trainer.plan.stages)
-        conclude_job(trainer.plan, self.store, folder, folder.events.append)
+        with ending_if_stalled(trainer.attempt):
+            conclude_job(trainer.plan, self.store, folder, folder.events.append)
         self.folder.update(record.id, state="succeeded")
 
 

@@ -19,18 +19,26 @@ from dpl_core.training.team import Team
 from workers.attempt import Attempt
 from workers.failures import worker_failure
 from workers.logs import log_to
-from workers.nodes import require_assigned_gpu, require_shared_files
+from workers.nodes import require_assigned_gpu, require_data_files, require_own_files
+from workers.stalls import LAST_STEP
 
 logger = logging.getLogger(__name__)
 
 
-def run_stages(config: dict[str, Any]) -> None:
+def train_claimed(config: dict[str, Any]) -> None:
     plan, attempt, context = config["plan"], config["attempt"], ray.train.get_context()
     folder, store = attempt.job_folder, Store(attempt.store)
     rank, size = context.get_world_rank(), context.get_world_size()
+    last_step = config["scratch"] / LAST_STEP
+
+    def emit(kind: str, **details: Any) -> None:
+        folder.events.append(kind, **details)
+        last_step.touch()
+
     try:
-        claim = heartbeat_file(store, min(config["claimed"]))
-        require_shared_files(plan.job, plan.data, [config["scratch"], claim])
+        require_own_files([config["scratch"], heartbeat_file(store, min(config["claimed"]))])
+        last_step.touch()
+        require_data_files(plan.job, plan.data)
         log_to(folder.log)
         logging.getLogger("dpl_core").setLevel(logging.ERROR if rank else logging.INFO)
         gpus, node = [str(gpu) for gpu in ray.get_gpu_ids()], ray.util.get_node_ip_address()
@@ -41,7 +49,7 @@ def run_stages(config: dict[str, Any]) -> None:
             meeting = f"file://{config['scratch']}/meeting"
             distributed.init_process_group(backend, init_method=meeting, rank=rank, world_size=size)
         team.wait_for_all()  # No step is taken until every node has passed its check.
-        execute_plan(plan, store, folder, team, folder.events.append, config["claimed"] | config["found"])
+        execute_plan(plan, store, folder, team, emit, config["claimed"] | config["found"])
     except (InputError, WorkError):
         raise
     except Exception as error:
@@ -51,4 +59,7 @@ def run_stages(config: dict[str, Any]) -> None:
 
 def _assigned_device(attempt: Attempt) -> torch.device:
     require_assigned_gpu(attempt.placement)
-    return get_device() if attempt.placement.device == "cuda" else local_device(attempt.placement.device)
+    if attempt.placement.device != "cuda":
+        return local_device(attempt.placement.device)
+    torch.cuda.set_device(device := get_device())  # NCCL sends objects through the current device.
+    return device

@@ -13,6 +13,7 @@ spec:
     rayStartParams: {num-cpus: "0", object-store-memory: "1000000000"}
     template:
       spec:
+        enableServiceLinks: false
         securityContext:
           runAsNonRoot: true
           runAsUser: 1000
@@ -42,6 +43,7 @@ spec:
       rayStartParams: {object-store-memory: "1000000000"}
       template:
         spec:
+          enableServiceLinks: false
           securityContext:
             runAsNonRoot: true
             runAsUser: 1000

@@ -46,12 +46,16 @@ def run_bench(
 def matrix_rate(device: torch.device, precision: torch.dtype) -> float:
     """Operations a second, in the best of several large products."""
     side = 8192 if device.type == "cuda" else 2048
+    if device.type == "cuda":  # As its float32 convolutions do by default.
+        torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32
     matrix = torch.rand(side, side, device=device, dtype=precision)
     return 2 * side**3 / min(_seconds(lambda: matrix @ matrix, device) for _ in range(8))
 
 
 def _compare(pair: Pair, device: torch.device, repeats: int, rates: dict[str, float]) -> Document:
     """The first, untimed run of each side counts its operations and memory, and warms it up."""
+    for side in SIDES if device.type == "cuda" else ():  # cuDNN's search for kernels takes memory of its own.
+        getattr(pair, side)()
     with FlopCounterMode(display=False) as counter:
         memory = {"plain": _peak_bytes(pair.plain, device)}
     memory["tuned"] = _peak_bytes(pair.tuned, device)

@@ -147,6 +147,10 @@ class Job(Method):
     def data(self) -> dict[str, Data]:
         return {role: data for role in DATA_ROLES if (data := getattr(self, role))}
 
+    def data_blocks(self) -> str:
+        """All that the check of its files depends on."""
+        return self.model_dump_json(include={*DATA_ROLES, "classes", "score_classes"})
+
     def document(self) -> dict[str, Any]:
         """As JSON, with every default filled in but those that `auto` is to choose."""
         whole = self.model_dump(mode="json")

@@ -11,9 +11,9 @@ from dpl_core.plan.compile import Plan
 from dpl_core.results.model import load_model
 from dpl_core.results.report import write_report
 from dpl_core.results.scores import Result, build_result, write_scores_csv
-from dpl_core.store.events import require_lease
 from dpl_core.store.files import read_json, replacing, write_json
 from dpl_core.store.folders import JobFolder
+from dpl_core.store.leases import require_lease
 from dpl_core.store.models import (
     GENERATOR_FILE,
     SEGMENTER_FILE,

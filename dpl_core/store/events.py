@@ -3,22 +3,18 @@
 import json
 import time
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from dpl_core.errors import StoppedError
-from dpl_core.store.heartbeats import last_beat
+from filelock import FileLock
+
+from dpl_core.store.leases import require_lease
 
 Event = dict[str, Any]
 
 TAIL_BYTES = (4 * 1024, 256 * 1024)  # The first is nearly always enough.
-
-
-def require_lease(lease: Path | None) -> None:
-    """An attempt may write to its job's folder only for as long as its lease, a file, is there."""
-    if lease and last_beat(lease) is None:
-        raise StoppedError("the job was paused, cancelled or given to another attempt")
 
 
 @dataclass(frozen=True)
@@ -30,7 +26,9 @@ class EventLog:
         require_lease(self.lease)
         event = {"type": kind, "time": time.time(), **details}
         self.path.parent.mkdir(parents=True, exist_ok=True)
-        with self.path.open("ab", buffering=0) as stream:
+        # An attempt's workers may be on several nodes, whose appends would overwrite each other on NFS.
+        turn = FileLock(self.lease.with_name("events.lock")) if self.lease else nullcontext()
+        with turn, self.path.open("ab", buffering=0) as stream:
             # The leading newline closes any line that a killed writer left unfinished.
             stream.write(f"\n{json.dumps(event, allow_nan=False)}\n".encode())
         return event

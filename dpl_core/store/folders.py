@@ -9,7 +9,7 @@ from dpl_core.store.events import EventLog
 @dataclass(frozen=True)
 class JobFolder:
     path: Path
-    lease: Path | None = None  # Of the attempt that writes here; see `events.require_lease`.
+    lease: Path | None = None  # Of the attempt that writes here; see `leases`.
 
     @property
     def events(self) -> EventLog:

@@ -1,7 +1,8 @@
 """Finding and removing what no kept job needs from the store."""
 
+import shutil
+import uuid
 from collections.abc import Collection
-from contextlib import suppress
 from pathlib import Path
 
 from dpl_core.store.holds import holds_locked, read_holds
@@ -34,19 +35,19 @@ def find_garbage(store: Store, *, finished_too: bool) -> Garbage:
 
 
 def remove_garbage(store: Store, shown: Garbage, *, finished_too: bool) -> Garbage:
-    """Removes, and returns, what was `shown` and is garbage still. Each stage goes whole, by a rename."""
-    with store.draft() as bin_, holds_locked(store):
+    """Removes, and returns, what was `shown` and is garbage still.
+
+    Each stage goes whole, by a rename in its own folder, which works on a full disk.
+    """
+    store.remove_dead_drafts()
+    with holds_locked(store):
         found = find_garbage(store, finished_too=finished_too)
         removed = {part: sorted(set(paths) & set(shown[part])) for part, paths in found.items()}
-        for part, paths in removed.items():
-            for path in paths:
-                path.rename(bin_ / f"{part}-{path.name}")
+        hidden = [
+            path.rename(path.with_name(f".{uuid.uuid4().hex}"))
+            for paths in removed.values()
+            for path in paths
+        ]
+    for path in hidden:
+        shutil.rmtree(path, ignore_errors=True) if path.is_dir() else path.unlink(missing_ok=True)
     return removed
-
-
-def size_of(path: Path) -> int:
-    size = 0
-    for file in (path, *path.rglob("*")):
-        with suppress(FileNotFoundError):
-            size += file.stat().st_size * file.is_file()
-    return size

@@ -5,6 +5,7 @@ So it needs no database, and serves `dpl run` as it does the service.
 
 import hashlib
 import os
+import socket
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -21,15 +22,19 @@ class Hold(BaseModel):
 
     folder: str  # Relative to the store's parent if it lies there, so that the two can be moved together.
     keys: frozenset[str]
+    host: str
     finished: bool = False
 
     def is_kept(self, store: Store) -> bool:
-        return (store.root.parent / self.folder).exists()
+        """A folder outside the home may be one that only its own machine can see."""
+        elsewhere = Path(self.folder).is_absolute() and self.host != socket.gethostname()
+        return elsewhere or (store.root.parent / self.folder).exists()
 
 
 def hold(store: Store, folder: Path, stages: Iterable[Stage]) -> None:
     """Call this before looking for the stages in the store."""
-    record = Hold(folder=_name(store, folder), keys=frozenset(stage.key for stage in stages))
+    keys = frozenset(stage.key for stage in stages)
+    record = Hold(folder=_name(store, folder), keys=keys, host=socket.gethostname())
     with holds_locked(store):
         write_json(_file(store, folder), record.model_dump(mode="json"))
 

@@ -47,14 +47,15 @@ class Store:
     @contextmanager
     def draft(self) -> Iterator[Path]:
         """A private folder. Its lock only tells later attempts whether it is still in use."""
-        drafts = self.root / "drafts"
-        drafts.mkdir(parents=True, exist_ok=True)
-        for folder in filter(Path.is_dir, drafts.iterdir()):
+        self.remove_dead_drafts()
+        with _removing(folder := self.root / "drafts" / uuid.uuid4().hex):
+            folder.mkdir(parents=True)
+            yield folder
+
+    def remove_dead_drafts(self) -> None:
+        for folder in filter(Path.is_dir, self.root.glob("drafts/*")):
             with suppress(Timeout), _removing(folder):
                 pass
-        with _removing(folder := drafts / uuid.uuid4().hex):
-            folder.mkdir()
-            yield folder
 
     def publish(self, stage: Stage, draft: Path, summary: Summary) -> None:
         """The first rename wins; a later attempt at the same key changes nothing."""

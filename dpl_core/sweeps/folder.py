@@ -9,9 +9,9 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
-from dpl_core.store.events import require_lease
 from dpl_core.store.files import read_json, write_json
 from dpl_core.store.folders import JobFolder
+from dpl_core.store.leases import require_lease
 
 TRIAL_FILE = "trial.json"
 TRIAL_CHANGED = "trial"  # The event with a trial's `trial` id and its new `state`.

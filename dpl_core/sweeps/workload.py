@@ -4,13 +4,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from dpl_core.data.check import CheckProgress, JobData, check_job, require_paths
+from dpl_core.data.check import JobData, require_paths
 from dpl_core.data.listing import Roots
 from dpl_core.plan.compile import Plan, compile_plan
 from dpl_core.plan.costs import Hardware
 from dpl_core.plan.documents import merge, validate
 from dpl_core.plan.settle import settle
-from dpl_core.plan.spec import DATA_ROLES, Job
+from dpl_core.plan.spec import Job
 from dpl_core.plan.stages import is_training
 from dpl_core.store.stages import Store
 from dpl_core.sweeps.spec import Sweep
@@ -23,13 +23,13 @@ class CheckedData:
 
     by_blocks: dict[str, JobData] = field(default_factory=dict)
 
-    def add(self, job: Job, roots: Roots, progress: CheckProgress) -> None:
+    def add(self, job: Job, roots: Roots, check: Callable[[Job], JobData]) -> None:
         require_paths(job, roots)  # Its weights may be others than the last job's.
-        if _blocks(job) not in self.by_blocks:
-            self.by_blocks[_blocks(job)] = check_job(job, roots, progress).data()
+        if job.data_blocks() not in self.by_blocks:
+            self.by_blocks[job.data_blocks()] = check(job)
 
     def of(self, job: Job) -> JobData:
-        return self.by_blocks[_blocks(job)]
+        return self.by_blocks[job.data_blocks()]
 
 
 def with_one_schedule(
@@ -91,7 +91,3 @@ def _idle_settings(variants: Sequence[Sequence[Trial]], plans: Sequence[Sequence
         if (twin := first_with.setdefault(work, name)) != name:
             return [f"'{twin}' and '{name}' have the same stages, so their difference has no effect"]
     return []
-
-
-def _blocks(job: Job) -> str:
-    return job.model_dump_json(include={*DATA_ROLES, "classes", "score_classes"})

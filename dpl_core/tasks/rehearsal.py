@@ -24,12 +24,13 @@ from dpl_core.plan.keys import Stage
 from dpl_core.plan.spec import Job
 from dpl_core.plan.stages import Evaluate, Label, TrainSegmenter, TrainTranslator, Translate, is_training
 from dpl_core.results.outputs import write_outputs
+from dpl_core.store.files import size_of
 from dpl_core.store.folders import JobFolder
-from dpl_core.store.garbage import size_of
 from dpl_core.store.stages import Store
 from dpl_core.tasks.progress import RunProgress, StageProgress
 from dpl_core.tasks.runner import run_stage
 from dpl_core.tasks.workshop import feature_cache, frozen_segmenter
+from dpl_core.training.batches import loader_processes
 from dpl_core.training.checkpoints import KEPT, Cadence
 from dpl_core.training.devices import training_precision
 from dpl_core.training.team import Team
@@ -99,7 +100,7 @@ def estimate(plan: Plan, store: Store, device: torch.device, spent_seconds: floa
     )  # As they are and translated, with labels.
     return {
         "seconds": round(total.seconds),
-        "memory_bytes": _peak_memory() + min(cache.MAX_BYTES, decoded),
+        "memory_bytes": _peak_memory() + min(cache.MAX_BYTES, decoded) * max(1, loader_processes(device)),
         "gpu_memory_bytes": torch.cuda.max_memory_reserved(device) if device.type == "cuda" else None,
         "disk_bytes": round(total.bytes + bool(missing) * KEPT * CHECKPOINT_PER_WEIGHT * weights),
         "stage_seconds": {key: round(cost.seconds, 1) for key, cost in costs.items()},

@@ -46,13 +46,14 @@ class Batches(Dataset[Batch | InputError]):
 
     def over(self, steps: range) -> Iterator[Batch]:
         device = self.team.device
-        # On a CPU, loader processes would only take cores from the training. And they cannot run a backbone.
-        in_processes = device.type == "cuda" and not any(crops.tokens for crops in self.streams.values())
+        runs_a_backbone = any(
+            crops.tokens for crops in self.streams.values()
+        )  # Which a forked process cannot.
         loader = DataLoader(
             self,
             batch_size=None,
             sampler=steps,
-            num_workers=min(8, torch.get_num_threads()) if in_processes else 0,
+            num_workers=0 if runs_a_backbone else loader_processes(device),
             pin_memory=device.type == "cuda",
         )
         for batch in loader:
@@ -61,3 +62,8 @@ class Batches(Dataset[Batch | InputError]):
             yield {
                 name: tensor.to(device, non_blocking=device.type == "cuda") for name, tensor in batch.items()
             }
+
+
+def loader_processes(device: torch.device) -> int:
+    """On a CPU they would only take cores from the training."""
+    return min(8, torch.get_num_threads()) if device.type == "cuda" else 0

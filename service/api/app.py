@@ -10,6 +10,7 @@ from dpl_core.sweeps.spec import Sweep
 from service.api import jobs, monitoring, outputs, submission
 from service.api.context import Context, require_token
 from service.api.errors import PROBLEM_RESPONSE, answer_with_problems
+from service.api.observation import Observed
 
 
 class _Api(FastAPI):
@@ -26,7 +27,7 @@ def create_app(context: Context) -> FastAPI:
     app = _Api(title="dpl-service", version=version("dpl-service"), redoc_url=None)
     app.state.context = context
     answer_with_problems(app)
-    app.add_middleware(monitoring.Observed)
+    app.add_middleware(Observed)
     app.include_router(monitoring.probes, responses={503: PROBLEM_RESPONSE})
     guarded: dict[str, Any] = {
         "dependencies": [Depends(require_token)],

@@ -1,8 +1,6 @@
 """Health, readiness and Prometheus metrics."""
 
-import logging
 import shutil
-import time
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -14,16 +12,13 @@ from fastapi.responses import PlainTextResponse
 from prometheus_client import generate_latest
 from prometheus_client.core import GaugeMetricFamily
 from sqlalchemy import func, select
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from service.api.context import Context, Service
 from service.jobs.attempts import held_by, open_attempts
 from service.jobs.database import OUTAGES
 from service.jobs.tables import UNMIRRORED, JobRow, State
-from service.metrics import REGISTRY, REQUEST_SECONDS
+from service.metrics import REGISTRY
 from workers.attempt import Kind
-
-logger = logging.getLogger(__name__)
 
 probes = APIRouter(tags=["health"])
 router = APIRouter(tags=["health"])
@@ -85,38 +80,3 @@ class _Readings:
         for resource in ("CPU", "GPU"):
             held.add_metric([resource], sum(total[resource] for total in totals))
         yield held
-
-
-@dataclass(frozen=True)
-class Observed:
-    """Times every request, and logs those that change something or fail."""
-
-    app: ASGIApp
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http":
-            return await self.app(scope, receive, send)
-        started, answered = time.monotonic(), False
-
-        async def observing(message: Message) -> None:
-            nonlocal answered
-            if message["type"] == "http.response.start":
-                answered = True
-                _observe(scope, message["status"], time.monotonic() - started)
-            await send(message)
-
-        try:
-            return await self.app(scope, receive, observing)
-        finally:
-            if not answered:
-                _observe(scope, 500, time.monotonic() - started)
-
-
-def _observe(scope: Scope, status: int, seconds: float) -> None:
-    """Under the route's name alone: a path or method is a stranger's text, and has no bound."""
-    route = getattr(scope.get("route"), "name", None) if status != 405 else None
-    method = scope["method"] if route else "other"
-    REQUEST_SECONDS.labels(method, route or "none", status).observe(seconds)
-    if route and (method != "GET" or status >= 500):
-        fields = {"route": route, "status": status, "seconds": round(seconds, 3)}
-        logger.info("%s %s answered %d", method, route, status, extra={"fields": fields})

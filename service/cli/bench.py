@@ -1,5 +1,6 @@
 """`dpl bench`."""
 
+import os
 from typing import Annotated
 
 import typer
@@ -15,6 +16,8 @@ def bench(
     as_json: AsJson = False,
 ) -> None:
     """Time the tuned steps against plain ones, here. --set changes the sizes, such as training.batch=2."""
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # The profiler, which counts memory, is talkative.
+
     from dpl_core.bench.measure import run_bench
     from dpl_core.errors import InputError
     from dpl_core.plan.documents import parse_overrides

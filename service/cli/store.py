@@ -23,7 +23,8 @@ def gc(
     as_json: AsJson = False,
 ) -> None:
     """Show what no kept job needs in the stage store, and free it."""
-    from dpl_core.store.garbage import find_garbage, remove_garbage, size_of
+    from dpl_core.store.files import size_of
+    from dpl_core.store.garbage import find_garbage, remove_garbage
     from service.settings import load_settings
 
     store = load_settings().store

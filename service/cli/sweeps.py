@@ -34,14 +34,16 @@ def sweep(
 
 
 def _workload(sweep: "Sweep") -> Document:
+    from dpl_core.data.check import check_job
     from dpl_core.sweeps.trials import known_variants
     from dpl_core.sweeps.workload import CheckedData, describe_workload, plan_variants, with_one_schedule
     from service.settings import load_settings
 
     variants, data = known_variants(sweep), CheckedData()
     with file_progress() as show:
+        check = partial(check_job, progress=lambda role, done, total: show(f"Reading {role}", done, total))
         for trial, *_ in variants:
-            data.add(trial.job, None, lambda role, done, total: show(f"Reading {role}", done, total))
+            data.add(trial.job, None, lambda job: check(job).data())
     hardware = cache(partial(planned_hardware, variants[0][0].job.resources))
     variants = with_one_schedule(variants, data, hardware)
     return describe_workload(sweep, variants, plan_variants(variants, data, hardware), load_settings().store)

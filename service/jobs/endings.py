@@ -44,7 +44,7 @@ def _without_a_word(on_ray: dict[str, Any]) -> dict[str, str]:
     if on_ray["status"] == "RUNNING":
         return {"kind": "interruption", "message": "its heartbeat stopped, though Ray says that it runs"}
     if status == STALLED:
-        return {"kind": "interruption", "message": "its workers made no step for DPL_STALL_SECONDS"}
+        return {"kind": "interruption", "message": "it made no step for DPL_STALL_SECONDS"}
     how = "was killed" if status in (-signal.SIGKILL, 128 + signal.SIGKILL) else f"died ({said})"
     return {"kind": "interruption", "message": f"its driver {how}"}
 

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 
 from sqlalchemy import select, update
 
-from dpl_core.errors import describe
 from dpl_core.plan.spec import Resources
 from dpl_core.store.files import write_json
 from dpl_core.sweeps.spec import Sweep
@@ -80,8 +79,7 @@ class Scheduler:
         try:
             write_json(attempt.own.lease, attempt.model_dump(mode="json"))
         except OSError as error:
-            with self.database.begin() as session:
-                transitions.fail(session, job, "work", describe(error))
+            self.set_waiting(f"DPL_HOME, which cannot be written: {error.strerror}", job)
             return
         with self.database.begin() as session:
             started = transitions.start(session, job, attempt.id, placement, attempt.job_folder.events.size())

@@ -101,7 +101,7 @@ def cancel(database: Database, job_id: str) -> JobRow:
 
 def resume(database: Database, job_id: str) -> JobRow:
     allowed = (State.PAUSED, State.FAILED, State.CANCELLED)
-    return _on_request(database, job_id, allowed, State.QUEUED, "resumed", setbacks=0)
+    return _on_request(database, job_id, allowed, State.QUEUED, "resumed", setbacks=0, furthest=0)
 
 
 def delete(database: Database, job_id: str) -> None:

@@ -7,6 +7,7 @@ import torch
 from dpl_core.bench.pairs import Workbench
 from dpl_core.plan.documents import parse_overrides
 from dpl_core.training import loop
+from dpl_core.training.devices import autocast, training_precision
 from tests.helpers import CPU, dpl, load
 
 # Wide enough for every rate of the head to reach inside the map.
@@ -28,26 +29,39 @@ def gradients(networks):
     return {name: torch.cat(parts).double() for name, parts in found.items()}
 
 
-@pytest.mark.parametrize("step", ["segmenter", "translator"])
-@pytest.mark.parametrize(
-    ("precision", "in_losses", "in_gradients"), [(torch.float32, 1e-5, 5e-3), (torch.bfloat16, 0.02, 0.5)]
-)
-def test_a_tuned_step_has_the_plain_ones_losses_and_gradients(
-    workbench, monkeypatch, step, precision, in_losses, in_gradients
-):
-    monkeypatch.setattr(loop, "training_precision", lambda _: precision)
-    pair = getattr(workbench, step)()
-    plain, tuned = ({name: loss.item() for name, loss in each().items()} for each in (pair.plain, pair.tuned))
-    print({name: tuned[name] / plain[name] - 1 for name in plain})
-    assert tuned == pytest.approx(plain, rel=in_losses)
-    expected, found = map(gradients, pair.networks)
+def take(workbench, step, side, precision):
+    """A step's losses and gradients. In mixed precision, the plain step runs under torch's own autocast."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(loop, "training_precision", lambda _: precision)
+        pair = getattr(workbench, step)()
+    with autocast(CPU.device, precision if side == "plain" else torch.float32):
+        losses = getattr(pair, side)()
+    return {name: loss.item() for name, loss in losses.items()}, gradients(pair.networks[side == "tuned"])
+
+
+def errors(found, expected):
     assert len(found) == len(expected) == 2
-    for name, gradient in expected.items():
-        print(name, (found[name] - gradient).norm() / gradient.norm())
-        assert (found[name] - gradient).norm() < in_gradients * gradient.norm(), name
+    return np.array([(found[name] - each).norm() / each.norm() for name, each in expected.items()])
 
 
-@pytest.mark.parametrize(("work", "least_agreement"), [("labelling", 0.9), ("translation", 0.995)])
+# Rounding turns a few ReLUs on or off, and a generator's gradient passes through some seventy layers of them.
+@pytest.mark.parametrize(("step", "tolerance"), [("segmenter", 0.002), ("translator", 0.02)])
+def test_in_float32_a_tuned_step_is_the_plain_one(workbench, step, tolerance):
+    plain, tuned = (take(workbench, step, side, torch.float32) for side in ("plain", "tuned"))
+    assert tuned[0] == pytest.approx(plain[0], rel=1e-5)
+    assert errors(tuned[1], plain[1]).max() < tolerance
+
+
+@pytest.mark.skipif(training_precision(CPU.device) != torch.bfloat16, reason="needs native bfloat16")
+@pytest.mark.parametrize("step", ["segmenter", "translator"])
+def test_in_bfloat16_a_tuned_step_strays_no_further_than_autocast_alone(workbench, step):
+    losses, exact = take(workbench, step, "plain", torch.float32)
+    plain, tuned = (take(workbench, step, side, torch.bfloat16) for side in ("plain", "tuned"))
+    assert tuned[0] == pytest.approx(losses, rel=0.01)
+    assert (errors(tuned[1], exact) < 1.25 * errors(plain[1], exact) + 0.01).all()
+
+
+@pytest.mark.parametrize(("work", "least_agreement"), [("labelling", 0.95), ("translation", 0.995)])
 def test_labels_and_translations_are_the_plain_ones(workbench, work, least_agreement):
     pair, root = getattr(workbench, work)(), workbench.store.root
     before = set(root.glob("stages/*/*.png"))
@@ -56,7 +70,6 @@ def test_labels_and_translations_are_the_plain_ones(workbench, work, least_agree
     tuned = [load(path) for path in sorted(set(root.glob("stages/*/*.png")) - before)]
     plain = [load(root / f"{index}.png") for index in range(len(tuned))]
     assert len(np.unique(plain)) > 3
-    print(np.mean(np.equal(tuned, plain)))
     assert np.mean(np.equal(tuned, plain)) > least_agreement
 
 

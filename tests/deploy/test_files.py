@@ -47,7 +47,7 @@ def test_every_pod_is_unprivileged_and_finds_its_volumes(manifests):
     owners = [ray["headGroupSpec"], *ray["workerGroupSpecs"]]
     for owner in (*owners, *(spec for (kind, _), spec in manifests.items() if kind == "Deployment")):
         pod = owner["template"]["spec"]
-        assert pod["securityContext"]["runAsNonRoot"]
+        assert (pod["securityContext"]["runAsNonRoot"], pod["enableServiceLinks"]) == (True, False)
         claims = {each["name"]: each["persistentVolumeClaim"]["claimName"] for each in pod["volumes"]}
         for mount in pod["containers"][0]["volumeMounts"]:
             assert ("PersistentVolumeClaim", claims[mount["name"]]) in manifests

@@ -11,7 +11,7 @@ from contextlib import ExitStack, contextmanager, suppress
 import pytest
 
 from dpl_core.store.stages import Store
-from tests.helpers import long_job, noise, plan_of, save, scene_job, wait_for
+from tests.helpers import DPL, long_job, noise, plan_of, save, scene_job, wait_for
 from tests.service.serving import DRIVER, MLFLOW, TRAIN_CONTROLLER, WORKER, living, send
 
 pytestmark = pytest.mark.slow
@@ -131,6 +131,8 @@ def test_a_full_disk_is_named_and_a_damaged_checkpoint_gives_way_to_the_one_befo
         assert (job["state"], job["attempts"], store.has(stage)) == ("failed", 1, False)
         assert "the disk is full. Free some room" in job["error"]["message"]
 
+        gc = subprocess.run([DPL, "gc", "--yes"], env={**os.environ, "DPL_HOME": str(service.home)})
+        assert gc.returncode == 0
         for filler in fillers:
             filler.unlink()
         before, newest = sorted(store.checkpoints(stage.key).iterdir())
@@ -177,10 +179,7 @@ def test_data_that_changes_under_a_job_or_between_its_attempts_is_named(service,
     save(own_scenes / "new.png", noise(size=(121, 83))).replace(own_scenes / "source/images/0003.png")
     assert "0003.png has changed since the job began" in failure(service, job_id)
 
-    service.act(job_id, "resume")  # The user now knows, so the job takes the new data.
-    service.training(job_id)
-    save(own_scenes / "target/images/more.png", noise())
-    send(service.named(WORKER))
+    service.act(job_id, "resume")
     job = service.ended(job_id)
-    assert (job["state"], job["attempts"]) == ("failed", 3)
-    assert job["error"]["message"].startswith("target: the files have changed since the job began. Restore")
+    assert (job["state"], job["attempts"]) == ("failed", 2)
+    assert job["error"]["message"].startswith("source: the files have changed since the job began. Restore")

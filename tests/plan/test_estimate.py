@@ -1,6 +1,6 @@
 import pytest
 
-from dpl_core.store.garbage import size_of
+from dpl_core.store.files import size_of
 from tests.helpers import auto_job, dpl, labelled, scene_job, write_job
 
 

@@ -80,3 +80,12 @@ def test_the_command_shows_before_it_frees(scenes, tmp_path, monkeypatch, capsys
     assert dpl(capsys, "gc", "--yes", "--json").json == shown | {"removed": True}
     assert not stored(store)
     assert not list(store.root.glob("drafts/*"))
+
+
+def test_a_run_on_another_machine_keeps_its_stages_though_its_folder_is_not_seen(jobs, tmp_path, monkeypatch):
+    store, plans = jobs
+    shutil.rmtree(tmp_path / "home/jobs")
+    hold(store, tmp_path / "on-its-own-disk", plans["one"].stages)
+    monkeypatch.setattr("socket.gethostname", lambda: "another")
+    collect(store)
+    assert stored(store) == keys(plans["one"])

@@ -4,6 +4,7 @@ from itertools import pairwise
 import pytest
 import yaml
 
+from dpl_core.data.check import check_job
 from dpl_core.errors import InputError
 from dpl_core.plan.costs import Hardware
 from dpl_core.plan.documents import resolve_job
@@ -120,7 +121,7 @@ def test_the_examples_are_valid(file):
 def test_under_auto_fewer_rounds_are_a_start_of_more(scenes):
     job = scene_job(scenes, preset="auto")
     variants, data = known_variants(resolve_sweep({"job": job, "table": "dpl-3"})), CheckedData()
-    data.add(variants[0][0].job, None, lambda *_: None)
+    data.add(variants[0][0].job, None, lambda job: check_job(job).data())
 
     def gpu():
         return Hardware("cuda", mixed_precision=True, cores=8, memory_gb=80, workers=1)
@@ -133,7 +134,7 @@ def test_under_auto_fewer_rounds_are_a_start_of_more(scenes):
 def test_a_trial_on_checked_data_still_has_its_weights_checked(scenes, tmp_path):
     (tmp_path / "weights").write_bytes(b"")
     data = CheckedData()
-    data.add(resolve_job(scene_job(scenes)), [scenes], lambda *_: None)
+    data.add(resolve_job(scene_job(scenes)), [scenes], lambda job: check_job(job).data())
     with pytest.raises(InputError, match="outside the data roots"):
         data.add(
             resolve_job(scene_job(scenes, segmenter={"weights": str(tmp_path / "weights")})), [scenes], print
