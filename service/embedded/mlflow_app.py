@@ -1,6 +1,7 @@
-"""MLflow's own application, closed to other sites' pages: `mlflow server --app-name dpl`.
+"""MLflow's own application, with two doors closed: `mlflow server --app-name dpl`.
 
-MLflow itself lets any page on another port of localhost read and change its runs.
+MLflow itself lets any page on another port of localhost read and change its runs. And its assistant runs
+tools as the server's user, for whoever connects from this machine.
 """
 
 from urllib.parse import urlsplit
@@ -13,11 +14,13 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 def create_app() -> ASGIApp:
     from mlflow.server.fastapi_app import app
 
-    async def same_origin_only(scope: Scope, receive: Receive, send: Send) -> None:
+    async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
         headers = Headers(raw=scope.get("headers", []))
         if "origin" in headers and urlsplit(headers["origin"]).netloc != headers.get("host"):
             await PlainTextResponse("Cross-origin request blocked", 403)(scope, receive, send)
+        elif "/mlflow/assistant" in scope.get("path", ""):
+            await PlainTextResponse("The assistant is turned off", 403)(scope, receive, send)
         else:
             await app(scope, receive, send)
 
-    return same_origin_only
+    return guarded

@@ -61,3 +61,8 @@ def test_mlflow_serves_its_own_page_but_not_a_name_that_was_pointed_at_loopback(
         return httpx.post(url + path, json={"max_results": 1}, headers=headers, trust_env=False).status_code
 
     assert (search(url), search("http://rebound.example:5050")) == (200, 403)
+
+
+def test_mlflows_assistant_is_off(service):
+    config = httpx.get(f"{service.addresses['MLflow']}/ajax-api/3.0/mlflow/assistant/config", trust_env=False)
+    assert config.status_code == 403
