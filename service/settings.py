@@ -18,6 +18,7 @@ PathList = BeforeValidator(
     lambda value: list(filter(None, value.split(os.pathsep))) if isinstance(value, str) else value
 )
 Port = Annotated[int, Field(ge=0, le=65535)]
+AUTOSCALE_FORM = 'DPL_AUTOSCALE: give a JSON list of worker groups: [{"nodes": 4, "cpus": 8, "gpus": 1}]'
 
 
 def _without_credentials(url: str) -> str:
@@ -93,12 +94,11 @@ def load_settings(**flags: Any) -> Settings:
     try:
         return Settings(**{name: value for name, value in flags.items() if value not in (None, [])})
     except ValidationError as error:
-        named = (
-            (str(each["loc"][0]).upper(), each["msg"].removeprefix("Value error, "))
-            for each in error.errors()
-        )
-        raise InputError(*(f"DPL_{name}: {message}" for name, message in named)) from None
+        raise InputError(*dict.fromkeys(map(_problem, error.errors()))) from None
     except SettingsError:
-        raise InputError(
-            'DPL_AUTOSCALE: write it as JSON, such as [{"nodes": 4, "cpus": 8, "gpus": 1}]'
-        ) from None
+        raise InputError(AUTOSCALE_FORM) from None
+
+
+def _problem(detail: Any) -> str:
+    name, message = str(detail["loc"][0]).upper(), detail["msg"].removeprefix("Value error, ")
+    return AUTOSCALE_FORM if name == "AUTOSCALE" else f"DPL_{name}: {message}"

@@ -60,11 +60,15 @@ class Trainer:
 
     def _report(self, activity: str) -> None:
         store, amounts = Store(self.attempt.store), efforts(self.plan.stages)
-        stored = sum(amounts[stage.key] for stage in self.plan.stages if store.has(stage))
+        stored = sum(amounts[stage.key] * _share_stored(store, stage) for stage in self.plan.stages)
         fraction = round(stored / sum(amounts.values()), 4)
         self.attempt.job_folder.events.append(
             "progress", stage=activity, step=0, steps=1, fraction=fraction, eta_seconds=None
         )
+
+
+def _share_stored(store: Store, stage: Stage) -> float:
+    return 1 if store.has(stage) else store.saved_step(stage.key) / (stage.recipe.get("steps") or 1)
 
 
 def _fit(plan: Plan, attempt: Attempt, claimed: set[str], found: set[str]) -> None:

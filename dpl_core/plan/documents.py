@@ -161,6 +161,8 @@ def absolute(text: str, folder: Path) -> str:
 
 
 def resolve_job(document: Document) -> Job:
+    if "job" in document:
+        raise InputError("'job' is a sweep's key; send a sweep with `dpl sweep`, or to /v1/sweeps")
     preset = str(document.get("preset") or "auto").strip().lower()
     if preset not in PRESETS:
         raise InputError(f"preset: there is no '{preset}'; use one of {', '.join(PRESETS)}")

@@ -36,6 +36,11 @@ class Store:
     def checkpoints(self, key: str) -> Path:
         return self.root / "checkpoints" / key
 
+    def saved_step(self, key: str) -> int:
+        """From which an unfinished training would go on."""
+        names = (path.name for path in self.checkpoints(key).glob("[0-9]*-*.pt"))
+        return max((int(name.partition("-")[0]) for name in names), default=0)
+
     @property
     def claims(self) -> Path:
         return self.root / "claims"

@@ -7,7 +7,7 @@ from pydantic import AfterValidator, Discriminator, Field, StringConstraints, Ta
 
 from dpl_core.limits import MAX_TRIALS
 from dpl_core.plan.settings import AnyCase, Method, Section, Seed
-from dpl_core.plan.spec import Name
+from dpl_core.plan.spec import Job, Name
 from dpl_core.sweeps.papers import TABLES
 
 
@@ -70,6 +70,23 @@ class Sweep(Section):
     table: Annotated[str, AnyCase, AfterValidator(_known_table)] | None = None
     search: Search | None = None
     parallel: Annotated[int, Field(ge=1)] | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_a_jobs_keys(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        if own := [key for key in given if key in Job.model_fields and key not in ("name", "seed")]:
+            raise ValueError(
+                f"'{own[0]}' is a job's key: write 'job.{own[0]}', or send a job with `dpl submit`"
+            )
+        if isinstance(grid := given.get("grid"), dict) and any(
+            isinstance(each, dict) for each in grid.values()
+        ):
+            raise ValueError(
+                "grid: give each setting by its dotted key, such as pseudo_labels.cap: [0.8, 0.9]"
+            )
+        return given
 
     def variant_count(self) -> int:
         if self.search:

@@ -75,7 +75,7 @@ def describe_workload(
         "trials": trials,
         "trainings": {"separately": separately, "needed": needed, "shared": shared, "stored": len(stored)},
         "summary": f"{trials} trial(s) need {'at most ' * bool(sweep.search)}{needed} training(s), of the "
-        f"{separately} that they would need apart: they share {shared}, and the store has {len(stored)}.",
+        f"{separately} that they would need apart: sharing saves {shared}, and the store has {len(stored)}.",
         "notes": [
             *dict.fromkeys(note for plan, *_ in plans for note in plan.data.findings["notes"]),
             *_idle_settings(variants, plans),

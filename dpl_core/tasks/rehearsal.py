@@ -1,5 +1,6 @@
 """What a job will cost, from a few real steps of each of its kinds of stage on this very hardware."""
 
+import os
 import resource
 import sys
 import tempfile
@@ -12,6 +13,7 @@ from statistics import median
 from typing import Any
 
 import numpy as np
+import psutil
 import torch
 
 from dpl_core.data import cache
@@ -74,6 +76,7 @@ def estimate(plan: Plan, store: Store, device: torch.device, spent_seconds: floa
     """
     small, workers = compile_plan(_short(plan.job), _few_images(plan.data)), plan.job.resources.workers
     missing = [stage for stage in plan.stages if not store.has(stage)]
+    began, others_before = time.monotonic(), _cpu_seconds_of_others()
     with tempfile.TemporaryDirectory() as folder:
         scratch, team = Store(Path(folder, "store")), Team(device)
         rates = {_sort(stage): _rehearse(stage, scratch, team) for stage in small.stages}
@@ -83,6 +86,7 @@ def estimate(plan: Plan, store: Store, device: torch.device, spent_seconds: floa
         write_outputs(small, scratch, outputs)
         total = Cost(spent_seconds + time.monotonic() - started, size_of(outputs.path))
         encoding = {scoring: _encoding(small, scratch, device, scoring) for scoring in (False, True)}
+    taken_cores = (_cpu_seconds_of_others() - others_before) / (time.monotonic() - began)
 
     costs = {}
     for stage in missing:
@@ -103,6 +107,7 @@ def estimate(plan: Plan, store: Store, device: torch.device, spent_seconds: floa
         "memory_bytes": _peak_memory() + min(cache.MAX_BYTES, decoded) * max(1, loader_processes(device)),
         "gpu_memory_bytes": torch.cuda.max_memory_reserved(device) if device.type == "cuda" else None,
         "disk_bytes": round(total.bytes + bool(missing) * KEPT * CHECKPOINT_PER_WEIGHT * weights),
+        "machine_was_busy": taken_cores > (os.cpu_count() or 1) - torch.get_num_threads() + 0.5,
         "stage_seconds": {key: round(cost.seconds, 1) for key, cost in costs.items()},
     }
 
@@ -178,6 +183,11 @@ def _encoding(plan: Plan, store: Store, device: torch.device, scoring: bool) -> 
     unseen, started = 1 - to_unit_range(images.read(0), images.white_level), time.monotonic()
     size = features.read(unseen).nbytes
     return Cost(time.monotonic() - started, size) * (1 / unseen[..., 0].size)
+
+
+def _cpu_seconds_of_others() -> float:
+    everyone = psutil.cpu_times()
+    return everyone.user + everyone.nice + everyone.system - time.process_time()
 
 
 def _peak_memory() -> int:

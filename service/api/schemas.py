@@ -77,6 +77,8 @@ def job_view(service: Context, job: JobRow) -> JobView:
         progress["eta_seconds"] = None
     if progress and job.state == State.SUCCEEDED:
         progress["step"] = progress["steps"]
+    if progress and job.state == State.PAUSED and "key" in progress:  # Its last steps sent no event.
+        progress["step"] = max(progress["step"], service.settings.store.saved_step(progress["key"]))
     fixed: dict[str, Any] = (
         read_json(folder.choices) if folder.choices.exists() else {"settings": {}, "choices": []}
     )

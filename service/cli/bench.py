@@ -38,9 +38,10 @@ def _show(timings: Document) -> None:
         return [
             name,
             part["images"],
-            "{:.2f}x ({:.2f} to {:.2f})".format(part["speedup"], *part["spread"]),
+            f"{part['speedup']:.2f}x"
+            + " ({:.2f} to {:.2f})".format(*part["spread"]) * (timings["repeats"] > 1),
             f"{plain['seconds']:.2f} / {tuned['seconds']:.2f}",
-            f"{plain['peak_bytes'] / 1e9:.1f} / {tuned['peak_bytes'] / 1e9:.1f}",
+            f"{plain['peak_bytes'] / 1e6:,.0f} / {tuned['peak_bytes'] / 1e6:,.0f}",
             f"{plain['share_of_matrix_rate']:.0%} / {tuned['share_of_matrix_rate']:.0%}",
         ]
 
@@ -50,4 +51,4 @@ def _show(timings: Document) -> None:
     parts = (
         row(name, part) for name, part in timings.items() if isinstance(part, dict) and "speedup" in part
     )
-    print_table(["", "Images", "Speed-up", "Seconds", "Peak GB", "Of the matrix rate"], parts)
+    print_table(["", "Images", "Speed-up", "Seconds", "Peak MB", "Of the matrix rate"], parts)

@@ -110,9 +110,11 @@ def import_(
     branches: Annotated[
         int | None, typer.Option(help="DeepLab's trained branches: 2 for BDL's released models, else 4.")
     ] = None,
-    source_path: Annotated[Path | None, typer.Option(help="M_S's file, for --dual.")] = None,
-    generator: Annotated[Path | None, typer.Option(help="The *_net_G_B.pth file, for --dual.")] = None,
-    dual_weight: Annotated[float, typer.Option(min=0, max=1, help="M_T's share in --dual.")] = 0.5,
+    source_path: Annotated[Path | None, typer.Option(help="M_S's file, for `predict --dual`.")] = None,
+    generator: Annotated[
+        Path | None, typer.Option(help="The *_net_G_B.pth file, for `predict --dual`.")
+    ] = None,
+    dual_weight: Annotated[float, typer.Option(min=0, max=1, help="M_T's share in `predict --dual`.")] = 0.5,
     as_json: AsJson = False,
 ) -> None:
     """Convert a checkpoint of the authors of DPL or BDL to a model folder."""

@@ -132,7 +132,7 @@ def _activity(job: Document) -> str:
         return ""
     parts = [
         progress["stage"],
-        f"step {progress['step']}/{progress['steps']}",
+        f"step {progress['step']}/{progress['steps']}" * (progress["steps"] > 1),
         f"{progress['fraction']:.0%} of the {job['kind']}",
     ]
     return ", ".join(filter(None, [*parts, time_left(progress)]))
@@ -141,7 +141,7 @@ def _activity(job: Document) -> str:
 def _show_job(job: Document) -> None:
     say(
         f"{job['kind'].title()} {job['id']} ({job['name']}): {job['state']}"
-        + (f" on {job['device']}" if job["device"] else "")
+        + (f" on {job['device']}" if job["device"] and job["state"] != "queued" else "")
     )
     if activity := _activity(job):
         say(activity)

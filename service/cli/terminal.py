@@ -95,6 +95,8 @@ def show_plan(plan: Document) -> None:
             f"{decimal(estimate[key])} of {name}" for name, key in sizes.items() if estimate[key]
         )
         say(f"\nAbout {timedelta(seconds=estimate['seconds'])}, {needs}.")
+        if estimate["machine_was_busy"]:
+            say("Other work slowed the rehearsal. On a quiet machine the job may be several times quicker.")
 
 
 def show_workload(workload: Document, *, stderr: bool = False) -> None:

@@ -56,12 +56,13 @@ def test_two_workers_pause_without_losing_a_step_and_a_deleted_job_leaves_only_i
     run_id = service.until(job_id, MOMENTS["training"])["mlflow"]["run_id"]
     assert cli("pause", job_id)["state"] == "paused"
     service.wait_until_idle()
+    paused_at = service.job(job_id)["progress"]["step"]
     assert cli("gc", "--yes", "--finished")["bytes"] == 0
     cli("resume", job_id)
     service.until(job_id, MOMENTS["training"])
     log = service.folder(job_id).log.read_text()
     stopped, resumed = re.findall(r"(?:Stopped after|Resuming from) step (\d+)", log)
-    assert stopped == resumed
+    assert stopped == resumed == str(paused_at)
 
     cli("delete", job_id)
     assert service.http.get(f"/v1/jobs/{job_id}").status_code == 404

@@ -139,3 +139,13 @@ def test_a_trial_on_checked_data_still_has_its_weights_checked(scenes, tmp_path)
         data.add(
             resolve_job(scene_job(scenes, segmenter={"weights": str(tmp_path / "weights")})), [scenes], print
         )
+
+
+def test_a_job_and_a_sweep_are_told_apart(scenes):
+    job = scene_job(scenes)
+    with pytest.raises(InputError, match="dpl submit"):
+        resolve_sweep(job)
+    with pytest.raises(InputError, match="dpl sweep"):
+        resolve_job({"job": job, "table": "dpl-1"})
+    with pytest.raises(InputError, match="dotted key"):
+        resolve_sweep({"job": job, "grid": {"steps": {"round": [1, 2]}}})
