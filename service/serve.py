@@ -27,7 +27,7 @@ from service.jobs.reconciler import Reconciler
 from service.settings import Settings
 from service.tokens import stored_token
 
-TICK_SECONDS = 0.5
+TICK_SECONDS = 1.0
 MIRROR_SECONDS = 1.0
 REVIVAL_SECONDS = 2.0
 

@@ -9,6 +9,7 @@ from statistics import median
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch.profiler import ProfilerActivity, profile
 from torch.utils.flop_counter import FlopCounterMode
 
@@ -44,12 +45,19 @@ def run_bench(
 
 
 def matrix_rate(device: torch.device, precision: torch.dtype) -> float:
-    """Operations a second, in the best of several large products."""
+    """Operations a second, in the best of several large products.
+
+    Also as a convolution, which goes through another library: on some CPUs a far quicker one.
+    """
     side = 8192 if device.type == "cuda" else 2048
-    if device.type == "cuda":  # As its float32 convolutions do by default.
-        torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32
     matrix = torch.rand(side, side, device=device, dtype=precision)
-    return 2 * side**3 / min(_seconds(lambda: matrix @ matrix, device) for _ in range(8))
+    maps = torch.rand(side // 256, 64, 64, 256, device=device, dtype=precision).permute(0, 3, 1, 2)
+    kernel = torch.rand(512, 3, 3, 256, device=device, dtype=precision).permute(0, 3, 1, 2)
+    products = {
+        2 * side**3: lambda: matrix @ matrix,
+        2 * kernel.numel() * maps[:, 0].numel(): lambda: F.conv2d(maps, kernel, padding=1),
+    }
+    return max(count / _seconds(work, device) for count, work in products.items() for _ in range(6))
 
 
 def _compare(pair: Pair, device: torch.device, repeats: int, rates: dict[str, float]) -> Document:

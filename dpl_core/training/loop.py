@@ -12,6 +12,7 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.optim import Optimizer
 
 from dpl_core.errors import StoppedError, WorkError
+from dpl_core.training.allocator import keep_freed_memory
 from dpl_core.training.batches import Batch
 from dpl_core.training.checkpoints import Checkpoints, Stateful
 from dpl_core.training.devices import autocast, fixed_shapes, training_precision
@@ -48,6 +49,7 @@ class Stepper:
     team: Team
 
     def __post_init__(self) -> None:
+        keep_freed_memory()
         objective, device = self.course.objective, self.team.device
         self.precision = training_precision(device)
         self.scaler = torch.GradScaler(device.type, enabled=self.precision == torch.float16)

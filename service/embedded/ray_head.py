@@ -14,6 +14,16 @@ from service.tokens import stored_token
 from workers.quiet import QUIET
 
 OBJECT_STORE_BYTES = 200 * 2**20  # Only the plan passes through it.
+# Ray's own bookkeeping takes its time from the cores that train.
+FRUGAL = {
+    "RAY_enable_metrics_collection": "0",
+    "RAY_event_stats": "0",
+    "RAY_task_events_report_interval_ms": "0",
+    "RAY_raylet_report_resources_period_milliseconds": "500",
+    "RAY_TRAIN_METRICS_ENABLED": "0",
+    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
+    "REPORTER_UPDATE_INTERVAL_MS": "30000",
+}
 
 
 @contextmanager
@@ -33,6 +43,7 @@ def ray_head(settings: Settings) -> Iterator[Server]:
             "min-worker-port": 0,
             "max-worker-port": 0,
             "object-store-memory": OBJECT_STORE_BYTES,
+            "include-log-monitor": "false",  # Workers write the job's log themselves.
             "temp-dir": scratch,
             "num-cpus": settings.cpus,
             "num-gpus": settings.gpus,
@@ -66,9 +77,10 @@ def _scratch(link: Path) -> Iterator[str]:
 def _environment(folder: Path, port: int) -> dict[str, str]:
     loopback_interface = "lo0" if sys.platform == "darwin" else "lo"
     return {
-        # These follow HOME, which is replaced below; the user's own values win.
+        # The first two follow HOME, which is replaced below. The user's own values win.
         "XDG_CACHE_HOME": str(Path.home() / ".cache"),
         "PYTHONUSERBASE": str(Path.home() / ".local"),
+        **FRUGAL,
         **os.environ,
         **QUIET,
         "HOME": str(folder),

@@ -20,6 +20,7 @@ from workers.tracking.sweep import SweepMirror
 logger = logging.getLogger(__name__)
 
 EVENTS_AT_ONCE = 500
+TICKS_A_BATCH = 10  # A change of state goes at once. Metrics wait, since a batch costs no more than one.
 
 
 @dataclass
@@ -29,6 +30,7 @@ class Mirror:
     settings: Settings
     runs: dict[str, JobMirror | SweepMirror] = field(default_factory=dict)
     failing: set[str] = field(default_factory=set)
+    ticks: int = 0
 
     def tick(self) -> None:
         """One controller at a time, since two would each make a run for a new job."""
@@ -36,8 +38,14 @@ class Mirror:
             self._mirror_all()
 
     def _mirror_all(self) -> None:
+        self.ticks += 1
         with self.database() as session:
-            queries = (select(JobRow).where(each) for each in (UNMIRRORED, JobRow.state == State.RUNNING))
+            wanted = (
+                [UNMIRRORED, JobRow.state == State.RUNNING]
+                if self.ticks % TICKS_A_BATCH == 0
+                else [UNMIRRORED]
+            )
+            queries = (select(JobRow).where(each) for each in wanted)
             jobs = {job for query in queries for job in session.scalars(query)}
         for job in sorted(jobs, key=lambda job: job.number):
             try:
