@@ -40,13 +40,9 @@ class Mirror:
     def _mirror_all(self) -> None:
         self.ticks += 1
         with self.database() as session:
-            wanted = (
-                [UNMIRRORED, JobRow.state == State.RUNNING]
-                if self.ticks % TICKS_A_BATCH == 0
-                else [UNMIRRORED]
-            )
-            queries = (select(JobRow).where(each) for each in wanted)
-            jobs = {job for query in queries for job in session.scalars(query)}
+            jobs = set(session.scalars(select(JobRow).where(UNMIRRORED)))
+            if self.ticks % TICKS_A_BATCH == 0:
+                jobs.update(session.scalars(select(JobRow).where(JobRow.state == State.RUNNING)))
         for job in sorted(jobs, key=lambda job: job.number):
             try:
                 self._catch_up(job)
