@@ -67,6 +67,17 @@ class Trainer:
         )
 
 
+class _JobsTrainer(DataParallelTrainer):
+    """Without Train's detached cleaner, which stays for ever if the driver is killed just as it starts.
+
+    A job's failed run ends its Ray job, and Ray then frees the workers itself. A sweep's does not.
+    """
+
+    def _create_default_callbacks(self) -> list[Any]:
+        callbacks = super()._create_default_callbacks()
+        return [each for each in callbacks if type(each).__name__ != "PlacementGroupCleanerCallback"]
+
+
 def _share_stored(store: Store, stage: Stage) -> float:
     return 1 if store.has(stage) else store.saved_step(stage.key) / (stage.recipe.get("steps") or 1)
 
@@ -82,7 +93,7 @@ def _fit(plan: Plan, attempt: Attempt, claimed: set[str], found: set[str]) -> No
         ending_if_stalled(attempt, partial(last_beat, Path(scratch, LAST_STEP))),
     ):
         ray.init(address="auto", ignore_reinit_error=True)
-        DataParallelTrainer(
+        (DataParallelTrainer if attempt.kind == "sweep" else _JobsTrainer)(
             work,
             train_loop_config={
                 "plan": plan,
