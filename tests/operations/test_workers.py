@@ -32,7 +32,7 @@ def test_auto_on_two_workers(service, scenes, mlflow, settings):
 
 
 def test_the_paths_of_a_round_train_side_by_side_and_end_as_they_do_in_turn(service, scenes, tmp_path):
-    document = scene_job(scenes, steps={"round": 150}, test=None, resources={"cpus": 1})
+    document = scene_job(scenes, steps={"round": 250}, test=None, resources={"cpus": 1})
     job_id = service.submit(document)
     weights = service.weights(job_id)
     paths = [event for event in service.events(job_id) if event.get("stage", "").endswith("-path")]
