@@ -61,6 +61,7 @@ def pseudo_label(folder: Path, count: int) -> float:
     import torch
 
     from dpl_core.tasks.runner import run_stages
+    from dpl_core.training.checkpoints import Cadence
     from dpl_core.training.team import Team
 
     job = job_over(folder, count)
@@ -70,7 +71,9 @@ def pseudo_label(folder: Path, count: int) -> float:
     store, team = Store(folder / "store"), Team(torch.device("cpu"))
     for stage in (source, labels):
         started = time.monotonic()
-        run_stages([stage], store, team, lambda *_, **__: None, job.checkpoint_seconds)
+        run_stages(
+            [stage], store, team, lambda *_, **__: None, Cadence(job.checkpoint_seconds, job.checkpoint_steps)
+        )
     return time.monotonic() - started
 
 
