@@ -52,7 +52,7 @@ def _publish(draft: JobFolder, folder: JobFolder) -> None:
     same_model = filecmp.cmpfiles(draft.model, folder.model, names, shallow=False)[0] == names
     if folder.result.exists() and not (same_model and read_json(folder.result) == read_json(draft.result)):
         _set_aside(folder)
-    if not same_model:
+    if not (same_model and folder.model.exists()):  # It may just have been set aside.
         shutil.rmtree(folder.model, ignore_errors=True)
         draft.model.rename(folder.model)
     if draft.scores.exists():
