@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import reduce
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -9,6 +10,17 @@ from torch import Tensor
 from dpl_core.limits import IGNORE
 
 BINS = 2**14  # A power of two, so that bin edges are exact in float32.
+
+
+class Vote(NamedTuple):
+    """Each pixel's most probable class, and that probability."""
+
+    confidence: Tensor
+    winner: Tensor
+
+
+def vote_of(probabilities: Tensor) -> Vote:
+    return Vote(*probabilities.max(-1))
 
 
 def fuse(probabilities: Sequence[Tensor], weights: Sequence[float]) -> Tensor:
@@ -29,10 +41,9 @@ def most_confident(probabilities: Sequence[Tensor]) -> Tensor:
     )
 
 
-def count_confidences(histogram: Tensor, probabilities: Tensor) -> None:
-    """Adds each pixel to `histogram` [C, BINS], under its winning class and that class's probability."""
-    confidence, winner = probabilities.max(-1)
-    cells = (winner * BINS + (confidence * BINS).long().clamp(0, BINS - 1)).flatten()
+def count_confidences(histogram: Tensor, vote: Vote) -> None:
+    """Adds each pixel to `histogram` [C, BINS]."""
+    cells = (vote.winner * BINS + (vote.confidence * BINS).long().clamp(0, BINS - 1)).flatten()
     histogram.view(-1).index_add_(0, cells, torch.ones_like(cells))
 
 
@@ -47,10 +58,19 @@ def class_thresholds(histogram: Tensor, cap: float, quantile: float) -> Tensor:
     return (torch.searchsorted(cumulative, rank, right=True)[:, 0] / BINS).clamp(max=cap)
 
 
-def pseudo_labels(probabilities: Tensor, thresholds: Tensor) -> Tensor:
+def packed(vote: Vote, cap: float) -> Tensor:
+    """[2, ...] int16, which passes the very same thresholds. Sure pixels are alike, so it compresses well."""
+    bins = torch.where(vote.confidence >= cap, BINS, vote.confidence * BINS)
+    return torch.stack([bins.short(), vote.winner.short()])
+
+
+def unpacked(numbers: Tensor) -> Vote:
+    return Vote(numbers[0] / BINS, numbers[1].long())
+
+
+def pseudo_labels(vote: Vote, thresholds: Tensor, otherwise: Tensor | int = IGNORE) -> Tensor:
     """Eq. 7, with a threshold for each class."""
-    confidence, winner = probabilities.max(-1)
-    return torch.where(confidence >= thresholds[winner], winner, IGNORE)
+    return torch.where(vote.confidence >= thresholds[vote.winner], vote.winner, otherwise)
 
 
 def agreed_labels(labels: Sequence[Tensor]) -> Tensor:
@@ -58,12 +78,10 @@ def agreed_labels(labels: Sequence[Tensor]) -> Tensor:
     return reduce(lambda first, other: torch.where(first == other, first, IGNORE), labels)
 
 
-def corrected_labels(
-    probabilities: Tensor, labels: Tensor, thresholds: Tensor, margin: float, fill_ignored: bool
-) -> Tensor:
-    """Eq. 1: a label gives way to a prediction that is confident and leads it by `margin`."""
-    confidence, winner = probabilities.max(-1)
+def vote_against(probabilities: Tensor, labels: Tensor, margin: float, fill_ignored: bool) -> Vote:
+    """Eq. 1: only a prediction that leads the label by `margin` can pass a threshold, and so replace it."""
+    confidence, winner = vote_of(probabilities)
     labelled = labels != IGNORE
     of_label = probabilities.gather(-1, (labels.long() * labelled)[..., None])[..., 0] * labelled
-    replace = (confidence >= thresholds[winner]) & (confidence - of_label >= margin)
-    return torch.where(replace & (labelled | fill_ignored), winner, labels)
+    leads = (confidence - of_label >= margin) & (labelled | fill_ignored)
+    return Vote(torch.where(leads, confidence, -1), winner)

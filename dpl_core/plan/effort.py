@@ -13,7 +13,7 @@ ALIGNED_STEP = 7.0
 TRANSLATOR_STEP = 4.0
 DPIT_STEP = 14.0
 TRANSLATION = 1.0
-LABELLING = 1.3
+LABELLING = 1.6
 SCORING = 3.0
 ENCODING = 30.0  # Where the segmenter's pass is only its decoder's.
 
@@ -73,11 +73,8 @@ def work_in(stage: Stage) -> float:
             return cost * stage.steps * settings.batch * prod(settings.crop)
         case Translate():
             return TRANSLATION * pixels_in(stage.images)
-        case Label(voters=voters, threshold=threshold):
-            images = originals(voters[0].images)
-            sampled = min(1, (threshold.max_images or len(images)) / len(images))
-            passes = 1 + sampled * (threshold.quantile is not None)
-            return LABELLING * passes * len(voters) * pixels_in(images)
+        case Label(voters=voters):
+            return LABELLING * len(voters) * pixels_in(originals(voters[0].images))
         case Evaluate(subject=subject):
             return (
                 SCORING

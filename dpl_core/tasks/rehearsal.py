@@ -6,10 +6,8 @@ import sys
 import tempfile
 import time
 from dataclasses import dataclass, field, replace
-from itertools import pairwise
 from math import prod
 from pathlib import Path
-from statistics import median
 from typing import Any
 
 import numpy as np
@@ -99,9 +97,8 @@ def estimate(plan: Plan, store: Store, device: torch.device, spent_seconds: floa
         costs[stage.key] += shared * pixels_in(images)
     total = sum(costs.values(), total)
     weights = max((rates[_sort(each)][0].bytes for each in small.stages if is_training(each)), default=0)
-    decoded = (
-        2 * 4 * sum(map(pixels_in, (plan.data.source.images, plan.data.target)))
-    )  # As they are and translated, with labels.
+    # As they are and translated, with labels.
+    decoded = 2 * 4 * sum(map(pixels_in, (plan.data.source.images, plan.data.target)))
     return {
         "seconds": round(total.seconds),
         "memory_bytes": _peak_memory() + min(cache.MAX_BYTES, decoded) * max(1, loader_processes(device)),
@@ -154,7 +151,7 @@ def _sort(stage: Stage) -> tuple[Any, ...]:
         case TrainTranslator():
             return stage.kind, bool(stage.perception)
         case Label():
-            return stage.kind, len(stage.voters), bool(stage.correction), stage.threshold.quantile is None
+            return stage.kind, len(stage.voters), bool(stage.correction)
         case Evaluate():
             return stage.kind, len(stage.subject) if isinstance(stage.subject, tuple) else 0
     return (stage.kind,)
@@ -164,13 +161,19 @@ def _rehearse(stage: Stage, store: Store, team: Team) -> tuple[Cost, Cost]:
     """The cost of any stage of this sort, and that of each unit of its work."""
     watch = _Stopwatch(RunProgress(lambda *_, **__: None, [stage], set()), stage)
     run_stage(stage, store, team, watch, Cadence(float("inf"), 10 * STEPS))
-    seconds, steps = time.monotonic() - watch.started, [late - early for early, late in pairwise(watch.marks)]
-    # The first steps also decode files and choose kernels.
-    working = median(steps[len(steps) // 3 :]) * len(watch.marks) if steps else seconds * bool(watch.marks)
+    seconds = time.monotonic() - watch.started
+    passes = np.split(np.array(watch.marks), 2 if isinstance(stage, Label) else 1)
+    working = sum(map(_steady_seconds, passes)) if len(passes[0]) > 1 else seconds * bool(watch.marks)
     folder = store.folder(stage.key)
     per_image = sum(map(size_of, folder.glob("*.png"))) if isinstance(stage, Translate | Label) else 0
     fixed = Cost(max(0, seconds - working), size_of(folder) - per_image)
     return fixed, Cost(working, per_image) * (1 / (work_in(stage) or 1))
+
+
+def _steady_seconds(marks: np.ndarray) -> float:
+    """At the pace of the later steps, since the first also decode files and choose kernels."""
+    steps = np.diff(marks)
+    return float(np.median(steps[len(steps) // 3 :])) * len(marks)
 
 
 def _encoding(plan: Plan, store: Store, device: torch.device, scoring: bool) -> Cost:
