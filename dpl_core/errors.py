@@ -2,7 +2,8 @@
 
 import errno
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from pathlib import Path
 
 FULL_DISK = "the disk is full. Free some room, for example with `dpl gc`, and resume the job."
 OUT_OF_MEMORY = (
@@ -17,6 +18,7 @@ _SIGNS = {
     FULL_DISK: (os.strerror(errno.ENOSPC), os.strerror(errno.EDQUOT)),
     OUT_OF_MEMORY: ("MemoryError", "can't allocate memory", "backend out of memory", "Insufficient memory"),
 }
+_STORAGE_SIGNS = [os.strerror(number) for number in (errno.EIO, errno.ESTALE, errno.ENOTCONN)]
 
 
 class InputError(Exception):
@@ -50,8 +52,19 @@ def describe(error: BaseException) -> str:
 
 def shortage(error: BaseException) -> str | None:
     """`FULL_DISK` or `OUT_OF_MEMORY`, if that lies behind an error."""
+    return next((message for message, signs in _SIGNS.items() if _mentions(error, signs)), None)
+
+
+def raise_if_storage_failed(error: BaseException, file: Path | None = None) -> None:
+    """A file server that is away for a moment is no fault of the files."""
+    if _mentions(error, _STORAGE_SIGNS):
+        detail = f"{file}: {error}" if file else error
+        raise InterruptionError(f"a disk or file server failed ({detail})") from None
+
+
+def _mentions(error: BaseException, signs: Iterable[str]) -> bool:
     text = " ".join(f"{type(each).__name__} {each}" for each in _chain(error))
-    return next((message for message, signs in _SIGNS.items() if any(sign in text for sign in signs)), None)
+    return any(sign in text for sign in signs)
 
 
 def _chain(error: BaseException | None) -> Iterator[BaseException]:

@@ -7,14 +7,21 @@ from typing import Any
 from ray.exceptions import OutOfMemoryError, RayError
 from ray.train import TrainingFailedError
 
-from dpl_core.errors import OUT_OF_MEMORY, InputError, InterruptionError, WorkError, describe
+from dpl_core.errors import (
+    OUT_OF_MEMORY,
+    InputError,
+    InterruptionError,
+    WorkError,
+    describe,
+    raise_if_storage_failed,
+)
 
 PASSING = ("gloo/transport", "DataLoader worker (pid", "ECC error")
 
 
 @contextmanager
 def as_interruption() -> Iterator[None]:
-    """Turns Ray's errors into ours."""
+    """Turns the errors of Ray, and of the storage, into ours."""
     try:
         yield
     except TrainingFailedError as error:
@@ -23,6 +30,9 @@ def as_interruption() -> Iterator[None]:
         raise WorkError(OUT_OF_MEMORY) from None
     except (RayError, ConnectionError) as error:
         raise InterruptionError(f"Ray failed under the job ({type(error).__name__})") from None
+    except (InputError, OSError) as error:
+        raise_if_storage_failed(error)
+        raise
 
 
 def worker_failure(error: Exception) -> WorkError:

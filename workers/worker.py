@@ -10,7 +10,7 @@ import torch
 import torch.distributed as distributed
 from ray.train.torch import get_device
 
-from dpl_core.errors import InputError, WorkError
+from dpl_core.errors import InputError, WorkError, raise_if_storage_failed
 from dpl_core.run import execute_plan
 from dpl_core.store.claims import heartbeat_file
 from dpl_core.store.stages import Store
@@ -50,9 +50,12 @@ def train_claimed(config: dict[str, Any]) -> None:
             distributed.init_process_group(backend, init_method=meeting, rank=rank, world_size=size)
         team.wait_for_all()  # No step is taken until every node has passed its check.
         execute_plan(plan, store, folder, team, emit, config["claimed"] | config["found"])
-    except (InputError, WorkError):
+    except WorkError:
         raise
     except Exception as error:
+        raise_if_storage_failed(error)
+        if isinstance(error, InputError):
+            raise
         logger.exception("Worker %d failed", rank)
         raise worker_failure(error) from None
 

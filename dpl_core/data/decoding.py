@@ -11,6 +11,7 @@ import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from dpl_core.data.problems import Fault, FileError
+from dpl_core.errors import raise_if_storage_failed
 from dpl_core.limits import MAX_PIXELS
 
 FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "PPM", "GIF", "WEBP")
@@ -45,6 +46,7 @@ def opened(path: Path) -> Iterator[Image.Image]:
     except UnidentifiedImageError:
         raise FileError(Fault.UNREADABLE, "not a picture in a supported format") from None
     except (OSError, SyntaxError, ValueError, EOFError, cv2.error) as error:
+        raise_if_storage_failed(error, path)
         raise FileError(Fault.UNREADABLE, getattr(error, "strerror", None) or str(error)) from None
 
 

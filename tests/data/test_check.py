@@ -1,4 +1,5 @@
 import shutil
+import sys
 from textwrap import dedent
 
 import numpy as np
@@ -6,7 +7,7 @@ import pytest
 import yaml
 
 from dpl_core.data.check import check_job
-from dpl_core.errors import InputError
+from dpl_core.errors import InputError, InterruptionError
 from dpl_core.plan.documents import resolve_job
 from tests.data.files import CLASSES, COLOURS, counts, save_16_bit_colour, shapes, with_palette, write_set
 from tests.helpers import dpl, load, noise, save, scene_job, write_job
@@ -55,6 +56,15 @@ def test_all_problems_come_at_once_with_files_and_remedies(job, tmp_path, capsys
     for file, remedy in expected:
         assert sum(file in problem and remedy in problem for problem in outcome.json["problems"]) == 1
     assert "5 problem(s)" in dpl(capsys, "check", tmp_path / "job.json").out
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs a file whose reads fail")
+def test_a_failing_disk_makes_no_file_invalid(job, tmp_path):
+    source = write_set(tmp_path, MASKS) | {"skip_invalid": True}
+    (tmp_path / "images/0.png").unlink()
+    (tmp_path / "images/0.png").symlink_to("/proc/self/mem")  # Nothing is mapped at its start.
+    with pytest.raises(InterruptionError, match=r"a disk or file server failed \(.*0.png"):
+        check(job(source))
 
 
 def test_skip_invalid_lists_what_it_leaves_out(job, tmp_path):
