@@ -3,13 +3,12 @@
 import logging
 import time
 from collections.abc import Callable, Container
-from dataclasses import replace
 
 from dpl_core.data.check import CheckProgress, JobData, check_job
 from dpl_core.errors import InputError
-from dpl_core.plan.compile import Plan, compile_plan
+from dpl_core.plan.compile import Plan
 from dpl_core.plan.costs import Hardware
-from dpl_core.plan.settle import settle, unread_settings
+from dpl_core.plan.settle import settled_plan
 from dpl_core.plan.spec import Job
 from dpl_core.results.outputs import write_outputs
 from dpl_core.results.scores import Result
@@ -40,16 +39,13 @@ def run_job(
 def plan_job(
     job: Job, data: JobData, store: Store, folder: JobFolder, hardware: Callable[[], Hardware], emit: Emit
 ) -> Plan:
-    settled, choices = settle(job, data, hardware, folder.choices)
-    notes = [*data.findings["notes"], *unread_settings(job, settled)]
-    data = replace(data, findings=data.findings | {"notes": notes})
-    for note in notes:
+    plan, choices = settled_plan(job, data, hardware, folder.choices)
+    for note in plan.data.findings["notes"]:
         logger.warning("%s", note)
     for choice in choices:
         logger.info("auto: %(setting)s = %(value)s (%(reason)s)", choice)
     if choices:
-        emit("settled", settings=settled.given_settings(), choices=choices)
-    plan = compile_plan(settled, data)
+        emit("settled", settings=plan.job.given_settings(), choices=choices)
     folder.path.mkdir(parents=True, exist_ok=True)
     hold(store, folder.path, plan.stages)
     emit("planned", stages=len(plan.stages), cached=sum(map(store.has, plan.stages)))

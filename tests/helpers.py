@@ -14,10 +14,10 @@ from PIL import Image
 
 from dpl_core.data.check import check_job
 from dpl_core.data.scenes import CLASSES
-from dpl_core.plan.compile import Plan, compile_plan
+from dpl_core.plan.compile import Plan
 from dpl_core.plan.costs import Hardware
 from dpl_core.plan.documents import merge, resolve_job
-from dpl_core.plan.settle import settle
+from dpl_core.plan.settle import settled_plan
 from dpl_core.run import execute_plan, run_job
 from dpl_core.store.folders import JobFolder
 from dpl_core.store.stages import Store
@@ -81,8 +81,7 @@ def write_job(folder, document):
 
 def plan_of(document, hardware=TWO_CORES):
     job = resolve_job(document)
-    data = check_job(job).data()
-    return compile_plan(settle(job, data, lambda: hardware)[0], data)
+    return settled_plan(job, check_job(job).data(), lambda: hardware)[0]
 
 
 @dataclass(frozen=True)

@@ -30,8 +30,9 @@ def checked_data(job: Job, attempt: Attempt) -> JobData:
         if state and kept.exists():
             return pickle.loads(kept.read_bytes())
         data = check_job(job, roots, check_progress(folder.events.append)).data()
-        with replacing(kept) as draft:
-            draft.write_bytes(pickle.dumps(data))
+        if state:
+            with replacing(kept) as draft:
+                draft.write_bytes(pickle.dumps(data))
         return data
 
 

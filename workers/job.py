@@ -6,10 +6,10 @@ from functools import partial
 import psutil
 import torch
 
-from dpl_core.plan.compile import Plan, compile_plan
+from dpl_core.plan.compile import Plan
 from dpl_core.plan.description import describe_plan
 from dpl_core.plan.documents import Document, validate
-from dpl_core.plan.settle import settle
+from dpl_core.plan.settle import settled_plan
 from dpl_core.plan.spec import Job
 from dpl_core.run import conclude_job, plan_job
 from dpl_core.store.files import write_json
@@ -38,8 +38,7 @@ def drive_plan(attempt: Attempt) -> None:
     data = checked_data(job, attempt)
     spent_seconds = time.time() - psutil.Process().create_time()
     hardware = partial(hardware_on_ray, attempt.placement, job.resources.workers)
-    settled, choices = settle(job, data, hardware, folder.choices)
-    plan = compile_plan(settled, data)
+    plan, choices = settled_plan(job, data, hardware, folder.choices)
     folder.events.append("progress", stage="rehearsal", step=0, steps=1, fraction=0.0, eta_seconds=None)
     with ending_if_stalled(attempt):
         costs = on_a_worker(attempt.placement, partial(_estimate, plan, attempt, spent_seconds))

@@ -25,4 +25,10 @@ def describe_plan(
     totals = (
         {name: value for name, value in estimate.items() if name != "stage_seconds"} if estimate else None
     )
-    return {"job": plan.job.model_dump(mode="json"), "choices": choices, "stages": stages, "estimate": totals}
+    return {
+        "job": plan.job.model_dump(mode="json"),
+        "choices": choices,
+        "stages": stages,
+        "estimate": totals,
+        "notes": plan.data.findings["notes"],
+    }

@@ -1,17 +1,20 @@
 """Fills in what a job leaves to `auto`, once: later attempts keep the first one's choices."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from dpl_core.data.check import JobData
 from dpl_core.plan.auto import choose
 from dpl_core.plan.choices import Chooser
+from dpl_core.plan.compile import Plan, compile_plan
 from dpl_core.plan.costs import Hardware
 from dpl_core.plan.documents import merge, nested, validate
 from dpl_core.plan.settings import Method
 from dpl_core.plan.spec import Job
 from dpl_core.store.files import read_json, write_json
+from dpl_core.store.models import read_description
 
 Choices = list[dict[str, Any]]  # Each has `setting`, `value` and `reason`.
 
@@ -21,6 +24,15 @@ _ONLY_DPL: tuple[str, ...] = (
     *("steps.translator", "steps.pretrain", "steps.warmup", "steps.dpit"),
     *("warmup_rounds", "translator", "dpit", "correction", "dual_weight", "sharing", "pseudo_labels.fusion"),
 )
+
+
+def settled_plan(
+    job: Job, data: JobData, hardware: Callable[[], Hardware], record: Path | None = None
+) -> tuple[Plan, Choices]:
+    """The plan's findings gain the notes on its settings."""
+    settled, choices = settle(job, data, hardware, record)
+    notes = [*data.findings["notes"], *_unread_settings(job, settled), *_trained_start(job)]
+    return compile_plan(settled, replace(data, findings=data.findings | {"notes": notes})), choices
 
 
 def settle(
@@ -44,7 +56,7 @@ def settle(
     return validate(Job, merge(job.document(), fixed["settings"])), fixed["choices"]
 
 
-def unread_settings(requested: Job, settled: Job) -> list[str]:
+def _unread_settings(requested: Job, settled: Job) -> list[str]:
     """Notes on settings that a job gives in vain, since `auto` chose a recipe that has no use for them."""
     unread = _ONLY_DPL if settled.recipe == "self_training" else ()
     if unread and settled.consistency.teacher:
@@ -52,3 +64,13 @@ def unread_settings(requested: Job, settled: Job) -> list[str]:
     given = Chooser(requested.given_settings() if requested.preset == "auto" else {})
     names = [name for name in unread if given.own(name) is not None]
     return [f"{', '.join(names)}: no effect without 'recipe: dpl'"] if names else []
+
+
+def _trained_start(job: Job) -> list[str]:
+    weights = job.segmenter.weights
+    if not (weights and weights.is_dir() and read_description(weights).head_trained):
+        return []
+    return [
+        "segmenter.weights: the source-only models start from this trained model too, so they keep whatever "
+        "it has learnt of the target. The gains are those of this job alone."
+    ]

@@ -6,10 +6,10 @@ from typing import Any
 
 from dpl_core.data.check import JobData, require_paths
 from dpl_core.data.listing import Roots
-from dpl_core.plan.compile import Plan, compile_plan
+from dpl_core.plan.compile import Plan
 from dpl_core.plan.costs import Hardware
 from dpl_core.plan.documents import merge, validate
-from dpl_core.plan.settle import settle
+from dpl_core.plan.settle import settle, settled_plan
 from dpl_core.plan.spec import Job
 from dpl_core.plan.stages import is_training
 from dpl_core.store.stages import Store
@@ -52,10 +52,9 @@ def with_one_schedule(
 def plan_variants(
     variants: Sequence[Sequence[Trial]], data: CheckedData, hardware: Callable[[], Hardware]
 ) -> list[list[Plan]]:
-    def plan(job: Job) -> Plan:
-        return compile_plan(settle(job, data.of(job), hardware)[0], data.of(job))
-
-    return [[plan(trial.job) for trial in trials] for trials in variants]
+    return [
+        [settled_plan(each.job, data.of(each.job), hardware)[0] for each in trials] for trials in variants
+    ]
 
 
 def describe_workload(

@@ -46,9 +46,8 @@ class Batches(Dataset[Batch | InputError]):
 
     def over(self, steps: range) -> Iterator[Batch]:
         device = self.team.device
-        runs_a_backbone = any(
-            crops.tokens for crops in self.streams.values()
-        )  # Which a forked process cannot.
+        # A forked process cannot run a backbone.
+        runs_a_backbone = any(crops.tokens for crops in self.streams.values())
         loader = DataLoader(
             self,
             batch_size=None,

@@ -30,9 +30,8 @@ def segmenter_optimizer(segmenters: Sequence[Segmenter], training: Training) -> 
         )
         groups.append({"params": matrices, "lr": rate})
         groups.append({"params": vectors, "lr": rate * training.bias_multiplier, **for_vectors})
-    if (
-        training.optimizer == "sgd"
-    ):  # Fused, its momentum stays unset if the loss scaler skips the first step.
+    if training.optimizer == "sgd":
+        # Fused, its momentum stays unset if the loss scaler skips the first step.
         return SGD(groups, momentum=0.9, weight_decay=training.weight_decay)
     if training.optimizer == "adam":
         return Adam(groups, betas=(0.9, 0.99), weight_decay=training.weight_decay, fused=True)

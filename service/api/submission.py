@@ -48,9 +48,7 @@ def submit_job(
     service: Service, response: Response, body: Body, idempotency_key: IdempotencyKey = None
 ) -> JobView:
     """Checks the document and its paths now. The job itself reads every file before it trains."""
-    job = resolve_job(body)
-    require_paths(job, service.settings.data_root)
-    return _queued(service, response, "job", job.document(), idempotency_key)
+    return _queued(service, response, "job", _checked_job(service, body), idempotency_key)
 
 
 @router.post("/plans", status_code=201, tags=["plans"], openapi_extra=_body_of("Job"))
@@ -58,9 +56,7 @@ def submit_plan(
     service: Service, response: Response, body: Body, idempotency_key: IdempotencyKey = None
 ) -> JobView:
     """A dry run. It queues for one worker, to find its `result`: choices, stages and estimate."""
-    job = resolve_job(body)
-    require_paths(job, service.settings.data_root)
-    return _queued(service, response, "plan", job.document(), idempotency_key)
+    return _queued(service, response, "plan", _checked_job(service, body), idempotency_key)
 
 
 @router.post("/sweeps", status_code=201, tags=["sweeps"], openapi_extra=_body_of("Sweep"))
@@ -72,6 +68,12 @@ def submit_sweep(
     for trial, *_ in known_variants(sweep):
         require_paths(trial.job, service.settings.data_root)
     return _queued(service, response, "sweep", sweep.model_dump(mode="json"), idempotency_key)
+
+
+def _checked_job(service: Context, document: Document) -> Document:
+    job = resolve_job(document)
+    require_paths(job, service.settings.data_root)
+    return job.document()
 
 
 def _queued(service: Context, response: Response, kind: Kind, document: Document, key: str | None) -> JobView:

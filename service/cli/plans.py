@@ -34,17 +34,13 @@ def plan(
     """Show a job's resolved settings, its stages, which of them are done already, and what the rest cost."""
     started = time.monotonic()
 
-    from dpl_core.plan.compile import compile_plan
     from dpl_core.plan.description import describe_plan
-    from dpl_core.plan.settle import settle, unread_settings
+    from dpl_core.plan.settle import settled_plan
     from service.settings import load_settings
 
     checked, store = check_files(job, overrides), load_settings().store
-    data = checked.data()
-    settled, choices = settle(checked.job, data, partial(planned_hardware, checked.job.resources))
-    for note in unread_settings(checked.job, settled):
-        say(f"Note: {note}", stderr=True)
-    compiled = compile_plan(settled, data)
+    hardware = partial(planned_hardware, checked.job.resources)
+    compiled, choices = settled_plan(checked.job, checked.data(), hardware)
     costs = None if estimate is False else _estimate(compiled, store, started, insist=bool(estimate))
     report(describe_plan(compiled, choices, store, costs), as_json, show_plan)
 

@@ -89,6 +89,8 @@ def show_plan(plan: Document) -> None:
         ]
 
     print_table(["Stage", "Kind", "Steps", "Key", "Time"], map(row, plan["stages"]))
+    for note in plan["notes"]:
+        say(f"Note: {note}")
     if estimate := plan["estimate"]:
         sizes = {"memory": "memory_bytes", "GPU memory": "gpu_memory_bytes", "disk": "disk_bytes"}
         needs = ", ".join(

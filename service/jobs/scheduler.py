@@ -123,9 +123,7 @@ class Scheduler:
 def _placement(job: JobRow, nodes: Sequence[Node]) -> Placement:
     sweep = Sweep(**job.document) if job.kind == "sweep" else None
     resources = Resources(**(sweep.job if sweep else job.document)["resources"])
-    if (
-        job.placement and job.placement["device"] == "cuda"
-    ):  # Its GPUs may be gone only until they are replaced.
+    if job.placement and job.placement["device"] == "cuda":  # Its GPUs may yet be replaced.
         resources = resources.model_copy(update={"device": "cuda"})
     one = place(resources, nodes)
     if job.kind == "plan":

@@ -156,7 +156,9 @@ def test_a_trained_model_starts_a_job_only_with_its_own_network_and_classes(trai
     job = scene_job(
         scenes, segmenter=start, steps={"source": 0}, recipe="self_training", rounds=0, control=False
     )
-    assert finish(job, tmp_path).result["scores"]["source_only"] == trained.result["scores"]["adapted"]
+    result = finish(job, tmp_path).result
+    assert result["scores"]["source_only"] == trained.result["scores"]["adapted"]
+    assert "the source-only models start from this trained model too" in result["notes"][-1]
     with pytest.raises(InputError, match="backbone: test_resnet, head: light, head_width: 16"):
         plan_of(scene_job(scenes, segmenter={**start, **DEEPLAB}))
     with pytest.raises(InputError, match="classes differ"):
