@@ -49,14 +49,15 @@ class Reconciler:
         self._remove_deleted()
 
     def _remove_deleted(self) -> None:
-        """A job's rows stay until its MLflow run has been closed."""
+        """A job's files stay until MLflow has its events, and its rows until its run has been closed."""
         holding = select(AttemptRow.job_id).where(AttemptRow.ended_at.is_(None))
         with self.database() as session:
             jobs = session.scalars(select(JobRow).where(DELETED, JobRow.id.not_in(holding))).all()
         for job in jobs:
-            folder = self.settings.job_folder(job.id).path
-            shutil.rmtree(folder, ignore_errors=True)
-            if job.mirrored_version == job.version and not folder.exists():
+            folder, closed = self.settings.job_folder(job.id), job.mirrored_version == job.version
+            if closed or job.mirrored_offset >= folder.events.size():
+                shutil.rmtree(folder.path, ignore_errors=True)
+            if closed and not folder.path.exists():
                 with self.database.begin() as session:
                     for table in (AttemptRow, TransitionRow):
                         session.execute(delete(table).where(table.job_id == job.id))

@@ -53,7 +53,7 @@ def create(
             raise
     with database() as session:
         earlier = session.scalars(select(JobRow).where(JobRow.idempotency_key == idempotency_key)).one()
-    if earlier.document != document:
+    if (earlier.kind, earlier.document) != (kind, document):
         raise ConflictError(
             f"Idempotency-Key was used for another document, in {earlier.kind} {earlier.id}; use a new key"
         )

@@ -94,6 +94,8 @@ def test_a_repeated_idempotency_key_gives_one_job_even_in_a_race(api, scenes):
     with ThreadPoolExecutor(4) as pool:
         assert len({response.json()["id"] for response in pool.map(submit, [0] * 8)}) == 1
     assert_problem(submit(1), 409, "another document")
+    as_plan = api.post("/v1/plans", json=scene_job(scenes, seed=0), headers={"Idempotency-Key": "k"})
+    assert_problem(as_plan, 409, "in job")
 
 
 def test_pages_are_newest_first_and_steady_under_new_jobs(api, scenes):

@@ -111,14 +111,17 @@ def test_a_second_set_of_workers_is_lent_only_while_no_other_job_needs_it(contro
     assert len(controller.settle()) == 2
 
 
-def test_a_deleted_job_is_stopped_and_its_rows_go_once_mlflow_knows(controller, context, job):
+def test_a_deleted_job_is_stopped_and_goes_as_far_as_mlflow_has_caught_up(controller, context, job):
     job_id = controller.submit(job)
     controller.settle()
+    folder = controller.folder(job_id)
+    folder.events.append("results_written")
     controller.http.delete(f"/v1/jobs/{job_id}")
-    assert (controller.settle(), controller.folder(job_id).path.exists()) == ([], False)
-    with context.database.begin() as session:
-        assert session.execute(update(JobRow).values(mirrored_version=JobRow.version)).rowcount == 1
-    controller.settle()
+    assert (controller.settle(), folder.path.exists()) == ([], True)
+    for mirrored in ({"mirrored_offset": folder.events.size()}, {"mirrored_version": JobRow.version}):
+        with context.database.begin() as session:
+            assert session.execute(update(JobRow).values(mirrored)).rowcount == 1
+        assert (controller.settle(), folder.path.exists()) == ([], False)
     with context.database() as session:
         assert session.scalar(select(func.count()).select_from(JobRow)) == 0
 
