@@ -6,12 +6,11 @@ from functools import partial
 from typing import Any
 
 from dpl_core.data.images import white_level_problem
-from dpl_core.data.layouts import locate
 from dpl_core.data.listing import Roots, require_present
 from dpl_core.data.sets import HeldOutLabels, Images, SourceLabels
 from dpl_core.data.survey import Survey, survey
 from dpl_core.errors import InputError
-from dpl_core.plan.spec import Job, LabelledData
+from dpl_core.plan.spec import Job
 from dpl_core.plan.start import require_usable_start
 from dpl_core.store.models import DESCRIPTION_FILE, SEGMENTER_FILE
 
@@ -25,6 +24,7 @@ class JobData:
     audit: HeldOutLabels | None
     validation: HeldOutLabels | None
     test: HeldOutLabels | None
+    binary_masks: bool
     findings: dict[str, Any]
 
     def at_size(self, job: Job) -> "JobData":
@@ -69,8 +69,14 @@ class Check:
             else None
             for role in ("audit", "validation", "test")
         }
-        source = self.surveys["source"].labels(SourceLabels)
-        return JobData(source, target.images(), findings=self.findings(), **held_out)
+        source = self.surveys["source"]
+        return JobData(
+            source.labels(SourceLabels),
+            target.images(),
+            binary_masks=source.binary,
+            findings=self.findings(),
+            **held_out,
+        )
 
     def _notes(self) -> Iterator[str]:
         source = self.surveys.get("source", Survey())
@@ -103,10 +109,10 @@ def check_job(job: Job, roots: Roots = None, progress: CheckProgress = lambda *_
         binary = surveys["source"].binary if surveys else None
         surveys[role] = survey(data, classes, binary=binary, roots=roots, progress=partial(progress, role))
     if job.target.audit_labels and not surveys["target"].problems:
+        # They are read as the target's own masks would be, and may cover only some of its images.
+        audited = job.target.model_copy(update={"labels": job.target.audit_labels, "skip_invalid": True})
         binary, report = surveys["source"].binary, partial(progress, "audit")
-        surveys["audit"] = survey(
-            _audit_data(job, roots), job.classes, binary=binary, roots=roots, progress=report
-        )
+        surveys["audit"] = survey(audited, job.classes, binary=binary, roots=roots, progress=report)
     problems = [f"{role}: {problem}" for role, found in surveys.items() for problem in found.problems]
     return Check(job, surveys, problems or list(_misfits(job, surveys)))
 
@@ -132,14 +138,6 @@ def path_problems(job: Job, roots: Roots) -> list[str]:
 def require_paths(job: Job, roots: Roots) -> None:
     if problems := path_problems(job, roots):
         raise InputError(*problems)
-
-
-def _audit_data(job: Job, roots: Roots) -> LabelledData:
-    """Audit labels may cover only some target images."""
-    keys = job.target.model_dump(include={"mapping", "table", "unmapped", "channel"}, exclude_none=True)
-    return LabelledData(
-        images=locate(job.target, roots).images, labels=job.target.audit_labels, skip_invalid=True, **keys
-    )
 
 
 def _misfits(job: Job, surveys: dict[str, Survey]) -> Iterator[str]:

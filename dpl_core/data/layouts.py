@@ -29,6 +29,7 @@ def locate(data: Data, roots: Roots) -> Places:
     return replace(
         places,
         images=data.images or places.images,
+        labels=data.labels or places.labels,
         table=data.table or places.table,
         channel=places.channel if data.channel is None else data.channel,
     )

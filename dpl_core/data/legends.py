@@ -19,7 +19,7 @@ MAX_SUGGESTIONS = 300
 def named_values(data: Data, table: dict[str, str]) -> dict[str, str] | None:
     """Value to name, from the table and the mapping over it. None leaves value i as class i."""
     if isinstance(data.mapping, str):
-        return ID_MAPS[data.mapping]
+        return {**table, **ID_MAPS[data.mapping]}
     if data.mapping or table:
         return {**table, **(data.mapping or {})}
     return ID_MAPS.get(data.layout or "")

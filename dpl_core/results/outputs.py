@@ -29,7 +29,8 @@ logger = logging.getLogger(__name__)
 
 
 def write_outputs(plan: Plan, store: Store, folder: JobFolder) -> Result:
-    result = build_result(plan, store)
+    chosen = plan.job.preset == "auto" and folder.choices.exists()
+    result = build_result(plan, store) | {"choices": read_json(folder.choices)["choices"] if chosen else []}
     with tempfile.TemporaryDirectory(
         prefix=".outputs-", dir=(folder.lease or folder.result).parent
     ) as scratch:
@@ -41,7 +42,7 @@ def write_outputs(plan: Plan, store: Store, folder: JobFolder) -> Result:
         write_json(draft.result, result)
         require_lease(folder.lease)
         _publish(draft, folder)
-    if plan.job.preset != "auto":
+    if not chosen:
         folder.choices.unlink(missing_ok=True)
     return result
 
@@ -92,6 +93,7 @@ def _write_model(path: Path, plan: Plan, store: Store, number: int) -> None:
         size=job.size,
         stretch=job.stretch,
         white_level=plan.data.target.white_level,
+        binary_masks=plan.data.binary_masks,
         dual=second_path,
     )
     with replacing(path) as draft:

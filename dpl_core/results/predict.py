@@ -73,7 +73,8 @@ def evaluate_model(
             require_classes("mapping", tuple(data.mapping.values()), (*classes, "ignore"))
     except ValueError as error:
         raise InputError(str(error)) from None
-    found = survey(data, classes, progress=lambda done, total: progress(done, 2 * total))
+    binary = model.description.binary_masks
+    found = survey(data, classes, binary=binary, progress=lambda done, total: progress(done, 2 * total))
     if found.problems:
         raise InputError(*found.problems)
     scored = [

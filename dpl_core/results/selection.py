@@ -38,7 +38,7 @@ def signs_of(plan: Plan, store: Store, number: int) -> Signs:
     seen = store.summary(plan.watches[number])
     held_out = plan.rounds[number].get("held_out_source")
     percent = 100 / sum(seen["predicted_pixels"])
-    # Over all classes, since `score_classes` says what to report and must not change the model.
+    # Over all classes, since a collapse can show in any.
     everything = range(len(plan.job.classes))
     return Signs(
         predicted=[count * percent for count in seen["predicted_pixels"]],

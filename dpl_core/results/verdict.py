@@ -6,7 +6,7 @@ from dpl_core.results.selection import Selection
 
 BASELINES = {
     "source_only": "the source-only model",
-    "source_only_long": "the equally long source-only control",
+    "source_only_long": "the source-only control",
 }
 
 

@@ -110,7 +110,7 @@ def get_table(
 
 
 def _outputs(folder: JobFolder) -> list[Path]:
-    return [folder.result, folder.report, folder.scores, *sorted(folder.model.glob("*"))]
+    return [folder.result, folder.report, folder.scores, folder.choices, *sorted(folder.model.glob("*"))]
 
 
 def _artifacts(service: Context, job_id: str) -> dict[str, Path]:

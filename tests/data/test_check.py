@@ -215,6 +215,8 @@ def test_the_cityscapes_layout_and_its_splits(job, tmp_path):
     data = {"layout": "cityscapes", "root": str(tmp_path)}
     write("train")
     assert pixels(job(data, classes="cityscapes")) == counts(*MASKS, classes=STREET)
+    audited = data | {"audit_labels": str(tmp_path / "gtFine/train/**/*_labelIds.png")}
+    assert pixels(job(data, target=audited, classes="cityscapes"), "audit") == counts(*MASKS, classes=STREET)
     write("val")
     assert check(job(data, classes="cityscapes"))["problems"] == ["source: set 'split' to one of train, val"]
     shutil.rmtree(tmp_path / "gtFine/train")
@@ -261,6 +263,8 @@ def test_the_roboflow_layout_never_takes_masks_for_images(job, tmp_path):
     data = {"layout": "roboflow", "root": str(tmp_path / "export")}
     assert pixels(job(data, classes=CLASSES[::-1])) == counts(*MASKS)
     assert check(job(data, target=data))["target"]["images"] == 3
+    audited = data | {"audit_labels": str(tmp_path / "export/train/*_mask.png")}
+    assert pixels(job(data, target=audited, classes=CLASSES[::-1]), "audit") == counts(*MASKS)
 
 
 def test_folders_that_were_mixed_up_are_named(scenes):
@@ -271,3 +275,10 @@ def test_folders_that_were_mixed_up_are_named(scenes):
     swapped = {"images": str(scenes / "source/labels"), "labels": str(scenes / "source/images")}
     [problem] = check(scene_job(scenes, source=swapped))["problems"]
     assert "swapped" in problem
+
+
+def test_a_built_in_mapping_adds_to_a_table(job, tmp_path):
+    (tmp_path / "more.csv").write_text("value,name\n99,car\n7,sky\n")
+    keys = {"mapping": "cityscapes", "table": str(tmp_path / "more.csv")}
+    source = write_set(tmp_path, street([7, 23, 99])) | keys
+    assert pixels(job(source, classes="cityscapes")) == counts(*MASKS, classes=STREET)

@@ -38,6 +38,25 @@ def test_predict_and_evaluate_give_the_jobs_own_score(trained, model, scenes, tm
         assert dpl(capsys, "evaluate", model, *data, *flags, "--json").json["iou"] == expected["iou"]
 
 
+@pytest.mark.parametrize("binary", [True, False])
+def test_evaluate_reads_255_as_the_models_job_did(scenes, tmp_path, capsys, binary):
+    def two_classes(role, name, values):
+        for path in (scenes / role / "labels").iterdir():
+            save(tmp_path / name / path.name, np.uint8(values)[load(path) % 3])
+        return {"images": str(scenes / role / "images"), "labels": str(tmp_path / name)}
+
+    white, mixed = [0, 255, 255], [0, 1, 255]
+    source = two_classes("source", "source", white if binary else mixed)
+    other = two_classes("test", "other", mixed if binary else white)
+    settings = {"classes": ["no", "yes"], "recipe": "self_training", "rounds": 0, "control": False}
+    run = finish(scene_job(scenes, source=source, test=other if binary else None, **settings), tmp_path)
+    outcome = dpl(capsys, "evaluate", run.folder.model, *(f"--{key}={other[key]}" for key in other), "--json")
+    if binary:
+        assert outcome.json["iou"] == run.result["scores"]["adapted"]["iou"]
+    else:
+        assert "255 could be 'yes'" in outcome.err
+
+
 def test_predict_keeps_sizes_and_paths_and_goes_on_past_a_bad_file(model, scenes, tmp_path, capsys):
     sizes = {"a b/ü.v1.JPG": (301, 77), "dot.png": (1, 1), "strip.tif": (3, 900)}
     for name, size in sizes.items():

@@ -37,7 +37,7 @@ def oddly_named(trained, scenes, tmp_path_factory):
         (
             (10, 8, 12),
             (4, 1, 7),
-            ["beat both", "against 46.0 for the equally long", "+4.0", "unlikely to be noise"],
+            ["beat both", "against 46.0 for the source-only control", "+4.0", "unlikely to be noise"],
         ),
         ((10, 8, 12), (1, -1, 3), ["beat both", "could be noise", "-1.0 to +3.0"]),
         ((2, -1, 5), (1, 0.5, 2), ["beat both", "could be noise", "-1.0 to +5.0"]),

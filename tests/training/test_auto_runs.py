@@ -11,6 +11,7 @@ from dpl_core.data.scenes import write_scenes
 from dpl_core.errors import WorkError
 from dpl_core.networks import features
 from dpl_core.plan.costs import Hardware
+from dpl_core.store.files import read_json
 from tests.helpers import auto_job, dpl, finish, load, plan_of, save, weight_digests
 
 GPU = Hardware("cuda", mixed_precision=True, cores=8, memory_gb=80, workers=1)
@@ -119,3 +120,10 @@ def test_settings_that_the_recipe_does_not_read_are_named(automatic, scenes, tmp
     shutil.copytree(automatic.store.root, tmp_path / "store")
     [note] = finish(auto_job(scenes, steps={"dpit": 9}, dual_weight=0.1), tmp_path).result["notes"]
     assert note.startswith("steps.dpit, dual_weight: no effect")
+
+
+def test_results_that_are_set_aside_keep_their_choices(automatic, scenes, tmp_path):
+    shutil.copytree(automatic.store.root.parent, tmp_path, dirs_exist_ok=True)
+    later = finish(auto_job(scenes, rounds=0), tmp_path)
+    kept = read_json(tmp_path / "out/earlier-1/result.json")["choices"]
+    assert kept == read_json(automatic.folder.choices)["choices"] != later.result["choices"]
