@@ -28,6 +28,7 @@ def main(lease: Path) -> int:
         with beating([attempt.own.heartbeat]):
             error_document = _drive(attempt)
             attempt.job_folder.events.append(OUTCOME, attempt=attempt.id, error=error_document)
+        attempt.own.heartbeat.unlink(missing_ok=True)  # So that the controller looks at once.
     except StoppedError:
         logger.info("Attempt %s stopped", attempt.id)
         return 0

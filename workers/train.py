@@ -68,15 +68,23 @@ class Trainer:
         )
 
 
-class _JobsTrainer(DataParallelTrainer):
-    """Without Train's detached cleaner, which stays for ever if the driver is killed just as it starts.
+class _LeanTrainer(DataParallelTrainer):
+    """Without the actor that serves Ray Data, which no job uses."""
+
+    unwanted: tuple[str, ...] = ("DatasetsCallback",)
+
+    def _create_default_callbacks(self) -> list[Any]:
+        callbacks = super()._create_default_callbacks()
+        return [each for each in callbacks if type(each).__name__ not in self.unwanted]
+
+
+class _JobsTrainer(_LeanTrainer):
+    """Also without Train's detached cleaner, which stays for ever if the driver is killed just as it starts.
 
     A job's failed run ends its Ray job, and Ray then frees the workers itself. A sweep's does not.
     """
 
-    def _create_default_callbacks(self) -> list[Any]:
-        callbacks = super()._create_default_callbacks()
-        return [each for each in callbacks if type(each).__name__ != "PlacementGroupCleanerCallback"]
+    unwanted = (*_LeanTrainer.unwanted, "PlacementGroupCleanerCallback")
 
 
 def _share_stored(store: Store, stage: Stage) -> float:
@@ -94,7 +102,7 @@ def _fit(plan: Plan, attempt: Attempt, claimed: set[str], found: set[str]) -> No
         ending_if_stalled(attempt, partial(last_beat, Path(scratch, LAST_STEP))),
     ):
         ray.init(address="auto", ignore_reinit_error=True)
-        (DataParallelTrainer if attempt.kind == "sweep" else _JobsTrainer)(
+        (_LeanTrainer if attempt.kind == "sweep" else _JobsTrainer)(
             work,
             train_loop_config={
                 "plan": plan,

@@ -10,7 +10,7 @@ from typing import Any
 import httpx
 from sqlalchemy import select, update
 
-from dpl_core.store.heartbeats import Silence, last_beat
+from dpl_core.store.heartbeats import BEAT_SECONDS, Silence, last_beat
 from service.jobs.cluster import ACTIVE, Cluster
 from service.jobs.database import Database
 from service.jobs.endings import conclude
@@ -19,6 +19,7 @@ from service.settings import Settings
 from workers.attempt import AttemptFolder, Placement
 
 GRACE_SECONDS = 20  # For a paused job to finish its step and write a checkpoint.
+LIVELY_SECONDS = 1.5 * BEAT_SECONDS
 
 
 def open_attempts(database: Database) -> list[AttemptRow]:
@@ -32,28 +33,37 @@ def held_by(attempt: AttemptRow, settings: Settings) -> Placement:
 
 
 @dataclass(frozen=True)
+class SignsOfLife:
+    beat: Silence = field(default_factory=Silence)
+    status: Silence = field(default_factory=Silence)
+
+
+@dataclass(frozen=True)
 class Follower:
     database: Database
     cluster: Cluster
     settings: Settings
-    silences: dict[str, Silence] = field(default_factory=lambda: defaultdict(Silence))
+    signs: dict[str, SignsOfLife] = field(default_factory=lambda: defaultdict(SignsOfLife))
 
     def tick(self) -> None:
         attempts = open_attempts(self.database)
         for attempt in attempts:  # First, since this stops an attempt even when Ray does not answer.
             if not attempt.is_current:
                 self._folder(attempt).lease.unlink(missing_ok=True)
-        for gone in self.silences.keys() - {attempt.id for attempt in attempts}:
-            del self.silences[gone]
+        for gone in self.signs.keys() - {attempt.id for attempt in attempts}:
+            del self.signs[gone]
         for attempt in attempts:
             with suppress(httpx.HTTPStatusError):  # Ray's trouble with one must not hold up the others.
                 self._follow(attempt)
 
     def _follow(self, attempt: AttemptRow) -> None:
+        signs, beat = self.signs[attempt.id], last_beat(self._folder(attempt).heartbeat)
+        without_a_beat = signs.beat.seconds(beat)
+        if attempt.is_current and beat and without_a_beat < LIVELY_SECONDS:
+            return  # Ray has nothing to add.
         on_ray = self.cluster.look_up(attempt.id)
         status = on_ray["status"] if on_ray else None
-        quiet_for = self.silences[attempt.id].seconds((status, last_beat(self._folder(attempt).heartbeat)))
-        silent = quiet_for > self.settings.heartbeat_seconds
+        silent = min(without_a_beat, signs.status.seconds(status)) > self.settings.heartbeat_seconds
         if not attempt.is_current:
             self._wind_down(attempt, active=status in ACTIVE, silent=silent)
         elif status is None and not attempt.submitted:

@@ -71,6 +71,15 @@ def test_a_driver_that_could_write_nothing_is_understood_by_its_exit_status(cont
     assert mention in controller.job(job_id)["error"]["message"]
 
 
+def test_ray_is_asked_only_about_an_attempt_whose_heart_does_not_beat(controller, job):
+    job_id = controller.submit(job)
+    [attempt] = controller.settle()
+    attempt.own.heartbeat.touch()
+    controller.ray.kill(attempt)
+    assert (controller.settle(), controller.job(job_id)["state"]) == ([], "running")
+    wait_for(controller.settle, seconds=10)
+
+
 def test_a_job_that_lost_its_gpu_waits_for_another_and_never_moves_to_the_cpu(controller, job):
     job_id = controller.submit(job)
     controller.ray.kill(*controller.settle())
