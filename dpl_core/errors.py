@@ -2,7 +2,7 @@
 
 import errno
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 FULL_DISK = "the disk is full. Free some room, for example with `dpl gc`, and resume the job."
@@ -10,6 +10,7 @@ OUT_OF_MEMORY = (
     "out of memory. Lower training.batch, training.crop or size (translator.batch or translator.crop for a "
     "translator), or share the batch among more resources.workers, and submit the job again."
 )
+STORAGE_FAILED = "a disk or file server failed"
 UNEXPECTED = (
     "This was not foreseen: report it with the traceback in the log. Once it is mended, resume the job."
 )
@@ -52,19 +53,16 @@ def describe(error: BaseException) -> str:
 
 def shortage(error: BaseException) -> str | None:
     """`FULL_DISK` or `OUT_OF_MEMORY`, if that lies behind an error."""
-    return next((message for message, signs in _SIGNS.items() if _mentions(error, signs)), None)
+    text = " ".join(f"{type(each).__name__} {each}" for each in _chain(error))
+    return next((message for message, signs in _SIGNS.items() if any(sign in text for sign in signs)), None)
 
 
 def raise_if_storage_failed(error: BaseException, file: Path | None = None) -> None:
     """A file server that is away for a moment is no fault of the files."""
-    if _mentions(error, _STORAGE_SIGNS):
-        detail = f"{file}: {error}" if file else error
-        raise InterruptionError(f"a disk or file server failed ({detail})") from None
-
-
-def _mentions(error: BaseException, signs: Iterable[str]) -> bool:
-    text = " ".join(f"{type(each).__name__} {each}" for each in _chain(error))
-    return any(sign in text for sign in signs)
+    for each in _chain(error):
+        if not isinstance(each, InputError) and any(sign in str(each) for sign in _STORAGE_SIGNS):
+            detail = f"{file}: {each}" if file else each
+            raise InterruptionError(f"{STORAGE_FAILED} ({detail})") from None
 
 
 def _chain(error: BaseException | None) -> Iterator[BaseException]:

@@ -11,6 +11,7 @@ import ray
 import torch
 
 from dpl_core.data.check import JobData
+from dpl_core.data.listing import is_accessible
 from dpl_core.errors import WorkError
 from dpl_core.plan.costs import Hardware
 from dpl_core.plan.spec import Job
@@ -58,7 +59,7 @@ def require_data_files(job: Job, data: JobData) -> None:
 
 def _require_access(paths: Iterable[Path], mode: int) -> None:
     for path in paths:
-        if not os.access(path, mode):
+        if not is_accessible(path, mode):
             node = f"{socket.gethostname()} ({ray.util.get_node_ip_address()})"
             raise WorkError(f"node {node} cannot use {path}. {MOUNT}")
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from dpl_core.errors import STORAGE_FAILED
 from dpl_core.store.events import EventLog
 
 MAX_SETBACKS = 5
@@ -20,6 +21,8 @@ class Setbacks:
     def verdict(self, cause: str) -> str | None:
         if self.count < MAX_SETBACKS:
             return None
+        if cause.startswith(STORAGE_FAILED):
+            return f"{cause}, {self.count} times in a row. Once that is mended, resume the job."
         return (
             f"it was interrupted {self.count} times without getting further, most often a sign of too little "
             f"memory. Lower training.batch or size, or resume it to try again. The last time, {cause}"

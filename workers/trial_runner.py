@@ -1,7 +1,7 @@
 """What one Ray Tune trial does: it drives jobs, which train through Ray Train."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -13,7 +13,7 @@ from ray import tune
 from dpl_core.errors import InterruptionError, StoppedError, WorkError, describe
 from dpl_core.plan.costs import Hardware
 from dpl_core.plan.documents import validate
-from dpl_core.plan.keys import Stage, with_inputs
+from dpl_core.plan.keys import with_inputs
 from dpl_core.plan.spec import Job
 from dpl_core.results.selection import score_of
 from dpl_core.run import conclude_job, plan_job
@@ -21,6 +21,7 @@ from dpl_core.store.stages import Store
 from dpl_core.sweeps.folder import Record, SweepFolder
 from dpl_core.sweeps.workload import CheckedData
 from workers.attempt import Attempt
+from workers.failures import as_interruption
 from workers.inputs import checked_data
 from workers.logs import log_failure, log_to
 from workers.setbacks import Setbacks
@@ -96,7 +97,7 @@ class TrialRunner:
         """The best validation score up to a round. No test label is read on the way."""
         log_to(trainer.attempt.job_folder.log)
         stages = [evaluations["validation"] for evaluations in trainer.plan.rounds[: number + 1]]
-        _persevere(trainer, with_inputs(stages))
+        _persevere(trainer, partial(trainer.complete, with_inputs(stages)))
         scores = [score_of(trainer.plan, self.store, stage)["miou"] for stage in stages]
         self.folder.update(record.id, validation=scores)
         return max(scores)
@@ -104,19 +105,24 @@ class TrialRunner:
     def _conclude(self, record: Record, trainer: Trainer) -> None:
         folder = trainer.attempt.job_folder
         log_to(folder.log)
-        _persevere(trainer, trainer.plan.stages)
-        with ending_if_stalled(trainer.attempt):
-            conclude_job(trainer.plan, self.store, folder, folder.events.append)
+
+        def finish() -> None:
+            trainer.complete(trainer.plan.stages)
+            with ending_if_stalled(trainer.attempt):
+                conclude_job(trainer.plan, self.store, folder, folder.events.append)
+
+        _persevere(trainer, finish)
         self.folder.update(record.id, state="succeeded")
 
 
-def _persevere(trainer: Trainer, stages: Sequence[Stage]) -> None:
+def _persevere(trainer: Trainer, work: Callable[[], None]) -> None:
     """A trial whose worker dies tries again by itself, and disturbs no other."""
     events, setbacks = trainer.attempt.job_folder.events, Setbacks()
     while True:
         offset = events.size()
         try:
-            return trainer.complete(stages)
+            with as_interruption():
+                return work()
         except InterruptionError as error:
             setbacks = setbacks.after(events, offset)
             if verdict := setbacks.verdict(str(error)):

@@ -9,7 +9,7 @@ from dpl_core.data.images import white_level_problem
 from dpl_core.data.listing import Roots, require_present
 from dpl_core.data.sets import HeldOutLabels, Images, SourceLabels
 from dpl_core.data.survey import Survey, survey
-from dpl_core.errors import InputError
+from dpl_core.errors import InputError, raise_if_storage_failed
 from dpl_core.plan.spec import Job
 from dpl_core.plan.start import require_usable_start
 from dpl_core.store.models import DESCRIPTION_FILE, SEGMENTER_FILE
@@ -24,7 +24,7 @@ class JobData:
     audit: HeldOutLabels | None
     validation: HeldOutLabels | None
     test: HeldOutLabels | None
-    binary_masks: bool
+    binary_masks: bool | None  # Whether 255 is the second class. None if only the source's mapping says so.
     findings: dict[str, Any]
 
     def at_size(self, job: Job) -> "JobData":
@@ -70,10 +70,11 @@ class Check:
             for role in ("audit", "validation", "test")
         }
         source = self.surveys["source"]
+        white_is_second = source.legend.indexes.get("255") == 1
         return JobData(
             source.labels(SourceLabels),
             target.images(),
-            binary_masks=source.binary,
+            binary_masks=source.binary or (None if white_is_second else False),
             findings=self.findings(),
             **held_out,
         )
@@ -131,6 +132,7 @@ def path_problems(job: Job, roots: Roots) -> list[str]:
         try:
             require_usable_start(job)
         except InputError as error:
+            raise_if_storage_failed(error)
             problems.append(f"segmenter.weights: {error}")
     return problems
 

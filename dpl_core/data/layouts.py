@@ -17,6 +17,7 @@ class Places:
     table: Path | None = None
     channel: int | None = None
     split_list: Path | None = None
+    mask_suffix: str | None = None  # Of masks that lie among the images, whether or not they are read.
 
 
 def locate(data: Data, roots: Roots) -> Places:
@@ -37,15 +38,12 @@ def locate(data: Data, roots: Roots) -> Places:
 
 def list_files(places: Places, roots: Roots, *, labelled: bool) -> tuple[Listing, Listing | None]:
     images = list_pictures(places.images, roots)
-    masks = None
-    if places.labels and (labelled or places.labels.parent == places.images):
-        try:
-            masks = list_pictures(places.labels, roots)
-        except InputError:
-            if labelled:
-                raise
+    masks = list_pictures(places.labels, roots) if labelled and places.labels else None
     if masks:
         images = _without(images, masks)
+    if places.mask_suffix:
+        names = [name for name in images.names if not name.lower().endswith(places.mask_suffix)]
+        images = Listing(images.folder, names)
     if places.split_list:
         stems = _read_split(places.split_list, roots)
         images = _only(images, stems)
@@ -55,7 +53,7 @@ def list_files(places: Places, roots: Roots, *, labelled: bool) -> tuple[Listing
                 f"{places.split_list} lists {len(missing):,} images that {images.folder} lacks, "
                 f"such as '{min(missing)}'; add them, or take them off the list"
             )
-    return images, masks if labelled else None
+    return images, masks
 
 
 def _without(images: Listing, masks: Listing) -> Listing:
@@ -138,7 +136,7 @@ def _cvat(root: Path, split: str | None) -> Places:
 def _roboflow(root: Path, split: str | None) -> Places:
     found = [table.parent for table in (*root.glob("*/_classes.csv"), *root.glob("_classes.csv"))]
     folder = _choose_split(split, found, root / "<split>" / "_classes.csv")
-    return Places(folder, folder / "*_mask.png", table=folder / "_classes.csv")
+    return Places(folder, folder / "*_mask.png", table=folder / "_classes.csv", mask_suffix="_mask.png")
 
 
 _LAYOUTS: dict[str, Callable[[Path, str | None], Places]] = {

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from dpl_core.errors import InputError
+from dpl_core.errors import InputError, raise_if_storage_failed
 from dpl_core.limits import MAX_FILES
 
 SUPPORTED = {".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".tif", ".tiff", ".bmp", ".gif", ".webp"}
@@ -47,8 +47,16 @@ def split_glob(path: Path) -> tuple[Path, tuple[str, ...]]:
 def require_present(path: Path, roots: Roots) -> None:
     base, _ = split_glob(path)
     require_inside(base, roots)
-    if not os.access(base, os.R_OK):
+    if not is_accessible(base):
         raise InputError(f"{base} does not exist or cannot be read; correct the path")
+
+
+def is_accessible(path: Path, mode: int = os.R_OK) -> bool:
+    try:
+        path.stat()  # `access` would not say why it fails.
+    except OSError as error:
+        raise_if_storage_failed(error)
+    return os.access(path, mode)
 
 
 def list_pictures(path: Path, roots: Roots = None) -> Listing:

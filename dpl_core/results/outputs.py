@@ -30,7 +30,8 @@ logger = logging.getLogger(__name__)
 
 def write_outputs(plan: Plan, store: Store, folder: JobFolder) -> Result:
     chosen = plan.job.preset == "auto" and folder.choices.exists()
-    result = build_result(plan, store) | {"choices": read_json(folder.choices)["choices"] if chosen else []}
+    result = build_result(plan, store)
+    result["choices"] = read_json(folder.choices)["choices"] if chosen else []
     with tempfile.TemporaryDirectory(
         prefix=".outputs-", dir=(folder.lease or folder.result).parent
     ) as scratch:

@@ -44,6 +44,10 @@ def mark_finished(store: Store, folder: Path) -> None:
         write_json(file, read_json(file) | {"finished": True})
 
 
+def release(store: Store, folder: Path) -> None:
+    _file(store, folder).unlink(missing_ok=True)
+
+
 def read_holds(store: Store) -> Iterator[tuple[Path, Hold]]:
     return ((file, Hold(**read_json(file))) for file in store.root.glob("holds/[!.]*.json"))
 

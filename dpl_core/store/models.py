@@ -42,7 +42,7 @@ class Description(BaseModel):
     size: tuple[int, int] | None
     stretch: bool
     white_level: int | None
-    binary_masks: bool | None = None  # Whether the job read 255 as the second class. None if imported.
+    binary_masks: bool | None = None  # Whether 255 is the second class. None: the masks at hand decide.
     dual: SecondPath | None
 
     @property

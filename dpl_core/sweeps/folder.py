@@ -42,17 +42,21 @@ class SweepFolder(JobFolder):
     def hardware(self) -> Path:
         return self.path / "hardware.json"
 
+    @property
+    def trials(self) -> Path:
+        return self.path / "trials"
+
     def table(self, suffix: str) -> Path:
         return self.path / f"table.{suffix}"
 
     def trial(self, trial_id: str) -> JobFolder:
-        return JobFolder(self.path / "trials" / trial_id, self.lease)
+        return JobFolder(self.trials / trial_id, self.lease)
 
     def record(self, trial_id: str) -> Record:
         return Record(**read_json(self.trial(trial_id).path / TRIAL_FILE))
 
     def records(self) -> list[Record]:
-        found = (self.record(path.parent.name) for path in self.path.glob(f"trials/*/{TRIAL_FILE}"))
+        found = (self.record(path.parent.name) for path in self.trials.glob(f"*/{TRIAL_FILE}"))
         return sorted(found, key=lambda record: record.created_at)
 
     def enrol(self, variant: str, settings: dict[str, Any], job: dict[str, Any]) -> Record:

@@ -65,7 +65,7 @@ class Tally:
     def empty(cls, stage: Label, device: torch.device) -> Self:
         classes = stage.voters[0].model.architecture.classes
         votes = len(stage.voters) if stage.fusion == "joint" else 1
-        shapes = ([votes, classes, BINS], [classes], [classes], [], [])
+        shapes = ((votes, classes, BINS), (classes,), (classes,), (), ())
         return cls(*(torch.zeros(shape, dtype=torch.long, device=device) for shape in shapes))
 
 
@@ -156,9 +156,8 @@ def _by_class(labels: Tensor, classes: int) -> Tensor:
 
 
 def _summary(stage: Label, tally: Tally, team: Team) -> Summary:
-    won, kept, agreed, changed = (
-        team.sum(count).tolist() for count in (tally.won, tally.kept, tally.agreed, tally.changed)
-    )
+    won, kept = (team.sum(counts).tolist() for counts in (tally.won, tally.kept))
+    agreed, changed = (int(team.sum(count)) for count in (tally.agreed, tally.changed))
     pixels = sum(won)
     summary = {"coverage": 100 * sum(kept) / pixels, "predicted_pixels": won, "labelled_pixels": kept}
     if len(stage.voters) > 1:

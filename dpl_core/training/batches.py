@@ -10,7 +10,7 @@ from torch.utils.data import DataLoader, Dataset
 
 from dpl_core.data.mixing import harder_views
 from dpl_core.data.sampling import Crops, Sample, positions
-from dpl_core.errors import InputError
+from dpl_core.errors import InputError, InterruptionError
 from dpl_core.plan.settings import Consistency
 from dpl_core.training.team import Team
 
@@ -19,16 +19,16 @@ Batch = dict[str, Tensor]
 
 
 @dataclass(frozen=True)
-class Batches(Dataset[Batch | InputError]):
+class Batches(Dataset[Batch | Exception]):
     streams: dict[str, Crops]
     size: int
     team: Team
     consistency: Consistency | None = None
 
-    def __getitem__(self, step: int) -> Batch | InputError:
+    def __getitem__(self, step: int) -> Batch | Exception:
         try:
             samples = list(map(self._views, positions(step, self.size, self.team.rank, self.team.size)))
-        except InputError as error:
+        except (InputError, InterruptionError) as error:
             return error  # Raised in a loader process, it would come back wrapped in a traceback.
         batch = {}
         for view, parts in samples[0].items():
@@ -56,7 +56,7 @@ class Batches(Dataset[Batch | InputError]):
             pin_memory=device.type == "cuda",
         )
         for batch in loader:
-            if isinstance(batch, InputError):
+            if isinstance(batch, Exception):
                 raise batch
             yield {
                 name: tensor.to(device, non_blocking=device.type == "cuda") for name, tensor in batch.items()

@@ -59,11 +59,13 @@ def test_all_problems_come_at_once_with_files_and_remedies(job, tmp_path, capsys
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs a file whose reads fail")
-def test_a_failing_disk_makes_no_file_invalid(job, tmp_path):
-    source = write_set(tmp_path, MASKS) | {"skip_invalid": True}
-    (tmp_path / "images/0.png").unlink()
-    (tmp_path / "images/0.png").symlink_to("/proc/self/mem")  # Nothing is mapped at its start.
-    with pytest.raises(InterruptionError, match=r"a disk or file server failed \(.*0.png"):
+@pytest.mark.parametrize("name", ["images/0.png", "labels/0.png", "classes.csv"])
+def test_a_failing_disk_makes_no_file_invalid(job, tmp_path, name):
+    source = write_set(tmp_path, MASKS) | {"skip_invalid": True, "table": str(tmp_path / "classes.csv")}
+    (tmp_path / "classes.csv").write_text("0,ground\n1,box\n2,disc")
+    (tmp_path / name).unlink()
+    (tmp_path / name).symlink_to("/proc/self/mem")  # Nothing is mapped at its start.
+    with pytest.raises(InterruptionError, match="a disk or file server failed"):
         check(job(source))
 
 
@@ -263,8 +265,12 @@ def test_the_roboflow_layout_never_takes_masks_for_images(job, tmp_path):
     data = {"layout": "roboflow", "root": str(tmp_path / "export")}
     assert pixels(job(data, classes=CLASSES[::-1])) == counts(*MASKS)
     assert check(job(data, target=data))["target"]["images"] == 3
-    audited = data | {"audit_labels": str(tmp_path / "export/train/*_mask.png")}
-    assert pixels(job(data, target=audited, classes=CLASSES[::-1]), "audit") == counts(*MASKS)
+    shutil.copytree(tmp_path / "export/train", tmp_path / "copy")
+    for folder in ("export/train", "copy"):
+        audited = job(data, target=data | {"audit_labels": str(tmp_path / folder / "*_mask.png")})
+        assert pixels(audited | {"classes": CLASSES[::-1]}, "audit") == counts(*MASKS)
+        read = check_job(resolve_job(audited)).data()
+        assert read.audit.images.digest == read.target.digest
 
 
 def test_folders_that_were_mixed_up_are_named(scenes):

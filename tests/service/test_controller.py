@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import pytest
 from sqlalchemy import func, select, update
 
+from dpl_core.store.holds import hold, read_holds
 from service.embedded.processes import free_port
 from service.jobs.cluster import connect
 from service.jobs.reconciler import Reconciler
@@ -125,8 +126,10 @@ def test_a_deleted_job_is_stopped_and_goes_as_far_as_mlflow_has_caught_up(contro
     controller.settle()
     folder = controller.folder(job_id)
     folder.events.append("results_written")
+    hold(context.settings.store, folder.path, [])
     controller.http.delete(f"/v1/jobs/{job_id}")
     assert (controller.settle(), folder.path.exists()) == ([], True)
+    assert not list(read_holds(context.settings.store))
     for mirrored in ({"mirrored_offset": folder.events.size()}, {"mirrored_version": JobRow.version}):
         with context.database.begin() as session:
             assert session.execute(update(JobRow).values(mirrored)).rowcount == 1
