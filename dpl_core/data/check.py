@@ -1,5 +1,6 @@
 """The check that every job runs first: all its data sets, and how they fit together."""
 
+import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -122,7 +123,9 @@ def path_problems(job: Job, roots: Roots) -> list[str]:
     """The part of the check that is quick enough to run at submission."""
     problems, paths = [], list(job.paths().items())
     if (weights := job.segmenter.weights) and weights.is_dir():
-        paths += [("segmenter.weights", weights / name) for name in (DESCRIPTION_FILE, SEGMENTER_FILE)]
+        files = [weights / DESCRIPTION_FILE, weights / SEGMENTER_FILE]
+        if any(map(os.path.lexists, files)):  # Else it is no model's folder, as is said below.
+            paths += [("segmenter.weights", file) for file in files]
     for key, path in paths:
         try:
             require_present(path, roots)

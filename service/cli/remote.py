@@ -145,6 +145,8 @@ def _show_job(job: Document) -> None:
     )
     if activity := _activity(job):
         say(activity)
+    if job["attempts"] > 1 and job["state"] == "running":
+        say(f"This is attempt {job['attempts']}; `dpl logs {job['id']}` shows where it went on from.")
     if job["workload"]:
         say(job["workload"]["summary"])
     if job["error"]:

@@ -52,7 +52,7 @@ def gc(
 
 def _show(document: Document, root: str) -> None:
     if not any(document[part]["count"] for part in SHOWN):
-        return say(f"Kept jobs hold all that is in {root}. Delete some, or see --finished.")
+        return say(f"Nothing to free in {root}. Jobs keep their stages until deleted; see --finished.")
     say(f"No kept job needs this in {root}:")
     rows = ([part, document[part]["count"], decimal(document[part]["bytes"])] for part in SHOWN)
     return print_table(["", "Count", "Size"], rows)

@@ -79,18 +79,18 @@ def show_plan(plan: Document) -> None:
         say()
 
     def row(stage: Document) -> list[Any]:
-        time = "" if stage["seconds"] is None else timedelta(seconds=round(stage["seconds"]))
+        time = "" if stage["seconds"] is None else timedelta(seconds=max(1, round(stage["seconds"])))
         return [
             stage["name"],
             stage["kind"],
             stage["steps"] or "",
             stage["key"][:12],
-            "done" * stage["cached"] or time,
+            "stored" * stage["cached"] or time,
         ]
 
     print_table(["Stage", "Kind", "Steps", "Key", "Time"], map(row, plan["stages"]))
     for note in plan["notes"]:
-        say(f"Note: {note}")
+        say(f"\nNote: {note}")
     if estimate := plan["estimate"]:
         sizes = {"memory": "memory_bytes", "GPU memory": "gpu_memory_bytes", "disk": "disk_bytes"}
         needs = ", ".join(

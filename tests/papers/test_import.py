@@ -161,6 +161,8 @@ def test_a_trained_model_starts_a_job_only_with_its_own_network_and_classes(trai
     assert "the source-only models start from this trained model too" in result["notes"][-1]
     with pytest.raises(InputError, match="backbone: test_resnet, head: light, head_width: 16"):
         plan_of(scene_job(scenes, segmenter={**start, **DEEPLAB}))
+    with pytest.raises(InputError, match="such as run/model"):
+        plan_of(scene_job(scenes, segmenter={"weights": str(trained.folder.path)}))
     with pytest.raises(InputError, match="classes differ"):
         plan_of(scene_job(scenes, segmenter=start, classes=list("abcdef")))
 
