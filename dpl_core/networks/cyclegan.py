@@ -44,8 +44,9 @@ class ResidualGenerator(nn.Module):
         self.apply(_initialise)
 
     def forward(self, images: Tensor) -> Tensor:
+        centred = (images * 2 - 1).contiguous()  # So that the weights alone decide the layout.
         # Sides come out rounded up to a multiple of four. Cut, and not squeezed, they stay on their labels.
-        translated = self.layers(images * 2 - 1)[..., : images.shape[2], : images.shape[3]]
+        translated = self.layers(centred)[..., : images.shape[2], : images.shape[3]]
         return (translated.float().tanh() + 1) / 2
 
 

@@ -29,6 +29,7 @@ from dpl_core.tasks.workshop import (
     training_image,
 )
 from dpl_core.training.batches import Batch, Batches
+from dpl_core.training.devices import training_precision
 from dpl_core.training.loop import Course, Losses, train
 from dpl_core.training.optimizers import constant_then_linear
 from dpl_core.training.pool import ImagePool
@@ -105,6 +106,10 @@ def translator_course(stage: TrainTranslator, store: Store, team: Team) -> tuple
     settings = stage.settings
     torch.manual_seed(stage.seed)
     objective = on_device(TranslatorObjective(stage, store, team), team.device)
+    in_float32_on_a_cpu = team.device.type == "cpu" and training_precision(team.device) == torch.float32
+    if settings.network == "cyclegan" and in_float32_on_a_cpu:
+        # There, channels last slows their backward pass by a third.
+        objective.generators.to(memory_format=torch.contiguous_format)
     optimizer = Adam(objective.parameters(), settings.learning_rate, betas=(0.5, 0.999), fused=True)
 
     # Colours are what the translator has to learn, so they are left alone.
