@@ -78,9 +78,11 @@ def agreed_labels(labels: Sequence[Tensor]) -> Tensor:
     return reduce(lambda first, other: torch.where(first == other, first, IGNORE), labels)
 
 
-def vote_against(probabilities: Tensor, labels: Tensor, margin: float, fill_ignored: bool) -> Vote:
+def vote_against(
+    vote: Vote, probabilities: Tensor, labels: Tensor, margin: float, fill_ignored: bool
+) -> Vote:
     """Eq. 1: only a prediction that leads the label by `margin` can pass a threshold, and so replace it."""
-    confidence, winner = vote_of(probabilities)
+    confidence, winner = vote
     labelled = labels != IGNORE
     of_label = probabilities.gather(-1, (labels.long() * labelled)[..., None])[..., 0] * labelled
     leads = (confidence - of_label >= margin) & (labelled | fill_ignored)

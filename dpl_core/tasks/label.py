@@ -75,7 +75,8 @@ def label_images(stage: Label, workshop: Workshop) -> Summary:
     team, images = workshop.team, originals(stage.voters[0].images)
     precision = training_precision(team.device)
     opinions = load_voters(workshop.store, stage.voters, team.device, precision)
-    sample = set(examples(len(images), stage.threshold.max_images or len(images)))
+    ranked = stage.threshold.quantile is not None
+    sample = set(examples(len(images), stage.threshold.max_images or len(images)) if ranked else ())
     shard, tally = team.shard(len(images)), Tally.empty(stage, team.device)
 
     with tempfile.TemporaryFile(dir=workshop.draft) as file:
@@ -118,7 +119,7 @@ def _poll(
                 count_confidences(histogram, vote)
         if correction := stage.correction:
             given = torch.tensor(labels[box], device=fused[0].device)
-            votes = [vote_against(fused[0], given, correction.margin, correction.fill_ignored)]
+            votes = [vote_against(votes[0], fused[0], given, correction.margin, correction.fill_ignored)]
         blocks.append((box, torch.stack([packed(vote, stage.threshold.cap) for vote in votes]).cpu().numpy()))
     return Ballot(labels, blocks)
 

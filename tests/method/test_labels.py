@@ -70,5 +70,6 @@ def test_pseudo_labels_keep_a_pixel_exactly_at_its_threshold():
 )
 def test_label_correction_worked_examples(probabilities, label, fill_ignored, expected):
     labels, thresholds = torch.tensor([label], dtype=torch.uint8), torch.tensor([0.5, 0.6, 0.9])
-    vote = vote_against(torch.tensor([probabilities]), labels, 0.3, fill_ignored)
+    probabilities = torch.tensor([probabilities])
+    vote = vote_against(vote_of(probabilities), probabilities, labels, 0.3, fill_ignored)
     assert pseudo_labels(unpacked(packed(vote, 0.9)), thresholds, labels) == expected
