@@ -1,19 +1,23 @@
 """Weights in and out, and onto a device."""
 
+from dataclasses import replace
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import timm
 import torch
 from safetensors.torch import load_file, save_file
 from torch import nn
 
-from dpl_core.errors import InputError, WorkError
+from dpl_core.errors import InputError, InterruptionError, WorkError, raise_if_storage_failed, shortage
+from dpl_core.networks.accounting import loading_faults, recorded_loads
 from dpl_core.networks.building import build_segmenter
 from dpl_core.networks.segmenter import Segmenter
-from dpl_core.plan.stages import Architecture, FileWeights, HubWeights, InitialWeights, ModelWeights
-from dpl_core.plan.start import file_digest
+from dpl_core.plan.costs import BASE, LARGE, SMALL
+from dpl_core.plan.spec import Job
+from dpl_core.plan.stages import Architecture, HubWeights, InitialWeights, ModelWeights
+from dpl_core.plan.start import file_digest, starting_point
 
 Network = TypeVar("Network", bound=nn.Module)
 
@@ -39,25 +43,83 @@ def frozen(network: Network, device: torch.device) -> Network:
 
 
 def new_segmenter(architecture: Architecture, weights: InitialWeights) -> Segmenter:
-    name = architecture.backbone
     _require_usable(architecture)
     if weights is None:
         return build_segmenter(architecture)
-    source = _hub_source(name, weights) if isinstance(weights, HubWeights) else _file_source(weights)
+    if isinstance(weights, HubWeights):
+        return _from_hub(architecture, weights)
+    if file_digest(weights.path) != weights.digest:
+        raise InputError(f"{weights.path} has changed since the job began; run the job again to use it")
     try:
         if isinstance(weights, ModelWeights):
             return _from_model(architecture, weights)
-        return build_segmenter(architecture, source)
-    except Exception as error:  # Hubs, pickles and safetensors each have their own.
-        cause = str(error).strip().partition("\n")[0][:300]
-        if not isinstance(weights, HubWeights):
-            raise InputError(
-                f"segmenter.weights: {weights.path} holds no weights of {name} ({cause})"
-            ) from error
-        raise WorkError(
-            f"the weights of {name} could not be downloaded ({cause}). "
-            "Without a network, set segmenter.weights to a local file."
+        return _from_file(architecture, weights.path)
+    except Exception as error:  # Pickles and safetensors each have their own.
+        raise_if_storage_failed(error, weights.path)
+        if shortage(error):
+            raise
+        raise InputError(
+            f"segmenter.weights: {weights.path} holds no weights of {architecture.backbone} "
+            f"({_first_line(error)}). Give that backbone's file, or name the file's as segmenter.backbone."
         ) from error
+
+
+def require_fitting_weights(job: Job) -> None:
+    """Refuses a file under `segmenter.weights` that does not hold the whole of the job's backbone.
+
+    Until `auto` has chosen the backbone, the file may be of any that it could choose.
+    """
+    if not (job.segmenter.weights and job.segmenter.weights.is_file()):
+        return
+    architecture, weights = starting_point(job)
+    undecided = job.preset == "auto" and "backbone" not in job.segmenter.model_fields_set
+    refusals = []
+    for name in (SMALL.name, BASE.name, LARGE.name) if undecided else (architecture.backbone,):
+        try:
+            new_segmenter(replace(architecture, backbone=name), weights)
+            return
+        except InputError as refusal:
+            refusals.append(refusal)
+    raise refusals[0]
+
+
+def _from_hub(architecture: Architecture, weights: HubWeights) -> Segmenter:
+    name = architecture.backbone
+    repository = timm.get_pretrained_cfg(name).hf_hub_id
+    if not repository:
+        raise InputError(f"segmenter.backbone: timm has no weights for '{name}'; set segmenter.weights")
+    try:
+        return build_segmenter(architecture, {"hf_hub_id": f"{repository}@{weights.revision}"})
+    except Exception as error:  # The hub's client, its HTTP library and safetensors each have their own.
+        raise _download_failure(name, error) from error
+
+
+def _download_failure(name: str, error: Exception) -> WorkError:
+    """Gives an interruption if a later try may succeed. The hub's client wraps the true cause in its own."""
+    failed = f"the weights of {name} could not be downloaded"
+    cause: BaseException | None = error
+    while cause:
+        if isinstance(cause, TimeoutError):
+            return InterruptionError(f"{failed} (the hub did not answer in time)")
+        if status := getattr(getattr(cause, "response", None), "status_code", None):
+            failed += f" (the hub answered {status})"
+            if status in (408, 429) or status >= 500:
+                return InterruptionError(failed)
+            return WorkError(
+                f"{failed}. Check segmenter.revision and HF_TOKEN, or set segmenter.weights to a local file."
+            )
+        cause = cause.__cause__ or cause.__context__
+    return WorkError(
+        f"{failed} ({_first_line(error)}). Without a network, set segmenter.weights to a local file."
+    )
+
+
+def _from_file(architecture: Architecture, path: Path) -> Segmenter:
+    with recorded_loads() as loads:
+        segmenter = build_segmenter(architecture, {"file": str(path)})
+    if faults := loading_faults(segmenter.backbone, loads):
+        raise ValueError("; ".join(faults))
+    return segmenter
 
 
 def _from_model(architecture: Architecture, weights: ModelWeights) -> Segmenter:
@@ -84,14 +146,5 @@ def _require_usable(architecture: Architecture) -> None:
         ) from error
 
 
-def _hub_source(name: str, weights: HubWeights) -> dict[str, Any]:
-    repository = timm.get_pretrained_cfg(name).hf_hub_id
-    if not repository:
-        raise InputError(f"segmenter.backbone: timm has no weights for '{name}'; set segmenter.weights")
-    return {"hf_hub_id": f"{repository}@{weights.revision}"}
-
-
-def _file_source(weights: FileWeights | ModelWeights) -> dict[str, Any]:
-    if file_digest(weights.path) != weights.digest:
-        raise InputError(f"{weights.path} has changed since the job began; run the job again to use it")
-    return {"file": str(weights.path)}
+def _first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0][:300]
