@@ -17,7 +17,7 @@ from dpl_core.training.batches import Batch
 from dpl_core.training.checkpoints import Checkpoints, Stateful
 from dpl_core.training.devices import autocast, fixed_shapes, training_precision
 from dpl_core.training.history import Curve, History
-from dpl_core.training.optimizers import Schedule
+from dpl_core.training.optimizers import Schedule, match_state_layout
 from dpl_core.training.team import Team
 
 logger = logging.getLogger(__name__)
@@ -84,6 +84,8 @@ def train(
     take_step, history = Stepper(course, team), History(team.device)
     parts = take_step.parts() | {"history": history}
     checkpoints.restore(parts, team)
+    for optimizer in course.optimizers:
+        match_state_layout(optimizer)
     if history.step:
         logger.info("Resuming from step %d of %d", history.step, course.steps)
 

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 from torch.optim import SGD, Adam, AdamW, Optimizer
 
 from dpl_core.networks.segmenter import Segmenter
@@ -36,6 +37,17 @@ def segmenter_optimizer(segmenters: Sequence[Segmenter], training: Training) -> 
     if training.optimizer == "adam":
         return Adam(groups, betas=(0.9, 0.99), weight_decay=training.weight_decay, fused=True)
     return AdamW(groups, weight_decay=training.weight_decay, fused=True)
+
+
+def match_state_layout(optimizer: Optimizer) -> None:
+    """Lays restored moments out in memory as their weights are, which differs between kinds of hardware.
+
+    Fused optimisers pair the two by their place in memory, and not by their indexes.
+    """
+    for parameter, state in optimizer.state.items():
+        for name, value in state.items():
+            if isinstance(value, Tensor) and value.ndim > 1:
+                state[name] = torch.empty_like(parameter).copy_(value)
 
 
 def segmenter_schedule(training: Training, steps: int) -> Schedule:

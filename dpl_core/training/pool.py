@@ -19,6 +19,7 @@ class ImagePool(nn.Module):
 
     def forward(self, fakes: Tensor, random: np.random.Generator) -> Tensor:
         drawn = [self._swap(fake.clone(), random) for fake in self.team.concatenate(fakes.detach())]
+        drawn = [image.to(fakes.dtype) for image in drawn]  # A checkpoint may be of another precision.
         return torch.stack(drawn).chunk(self.team.size)[self.team.rank]
 
     def _swap(self, fake: Tensor, random: np.random.Generator) -> Tensor:

@@ -3,14 +3,21 @@ import os
 import signal
 import subprocess
 import sys
+from functools import partial
 
+import numpy as np
 import pytest
+import torch
+from torch import nn
+from torch.optim import SGD, Adam, AdamW
 
 from dpl_core.errors import StoppedError
 from dpl_core.store.events import EventLog
 from dpl_core.tasks.progress import StageProgress
 from dpl_core.training.checkpoints import Cadence, Checkpoints
 from dpl_core.training.history import History
+from dpl_core.training.loop import Course, train
+from dpl_core.training.pool import ImagePool
 from tests.helpers import (
     CPU,
     DPL,
@@ -123,3 +130,43 @@ def test_a_late_writer_displaces_no_newer_checkpoint_and_damage_is_passed_over(t
         newest = max(tmp_path.iterdir())
         newest.write_bytes(newest.read_bytes()[:-1])
     assert restored() == 0
+
+
+LAYOUTS = (torch.contiguous_format, torch.channels_last)
+
+
+class Convolution(nn.Conv2d):
+    def forward(self, batch, step):
+        return {"loss": super().forward(batch["images"]).square().mean()}
+
+
+@pytest.mark.parametrize("layouts", [LAYOUTS, LAYOUTS[::-1]], ids=["to-channels-last", "to-planar"])
+@pytest.mark.parametrize(
+    "optimizer",
+    [partial(Adam, fused=True), partial(AdamW, fused=True), partial(SGD, momentum=0.9)],
+    ids=["adam", "adamw", "sgd"],
+)
+def test_training_goes_on_correctly_in_another_memory_layout(optimizer, layouts, tmp_path, monkeypatch):
+    monkeypatch.setattr("dpl_core.training.loop.training_precision", lambda _: torch.float32)
+
+    def trained(layout):
+        """The first call leaves a checkpoint of step 3, from which the second goes on."""
+        torch.manual_seed(0)
+        batch, network = {"images": torch.randn(2, 3, 8, 8)}, Convolution(3, 4, 3).to(memory_format=layout)
+        optimizers = [optimizer(network.parameters(), 0.01)]
+        course = Course(network, optimizers, lambda _: 1, lambda steps: (batch for _ in steps), 6, 0)
+        train(course, CPU, Checkpoints(tmp_path, Cadence(1000, 3)), lambda *_: None)
+        return network.weight
+
+    torch.testing.assert_close(*map(trained, layouts))
+
+
+@pytest.mark.parametrize(
+    ("before", "after"), [(torch.float32, torch.bfloat16), (torch.bfloat16, torch.float32)]
+)
+def test_a_pool_of_images_goes_on_in_another_precision(before, after):
+    pool, random = ImagePool(1, CPU), np.random.default_rng(0)
+    pool.set_extra_state([torch.zeros(3, 2, 2, dtype=before)])
+    drawn = [pool(torch.ones(1, 3, 2, 2, dtype=after), random) for _ in range(8)]
+    assert {image.dtype for image in drawn} == {after}
+    assert not all(image.all() for image in drawn)
