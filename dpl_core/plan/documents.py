@@ -1,7 +1,7 @@
 """From YAML or JSON text to a `Job`."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -11,6 +11,7 @@ from pydantic import BaseModel, ValidationError
 from dpl_core.errors import InputError
 from dpl_core.limits import MAX_DOCUMENT_BYTES, MAX_DOCUMENT_DEPTH, MAX_DOCUMENT_VALUES
 from dpl_core.plan.presets import PRESETS
+from dpl_core.plan.settings import KNOWN_KEYS_ONLY
 from dpl_core.plan.spec import DATA_PATH_KEYS, DATA_ROLES, Job
 
 Document = dict[str, Any]
@@ -173,11 +174,19 @@ def validate(shape: type[Shape], document: Document) -> Shape:
     try:
         return shape.model_validate(document)
     except ValidationError as error:
-        problems = []
-        for detail in error.errors():
-            field = ".".join(map(str, detail["loc"]))
-            message = {"missing": "this is required", "model_type": "give a set of keys here"}.get(
-                detail["type"], detail["msg"].removeprefix("Value error, ")
-            )
-            problems.append(f"{field}: {message}" if field else message)
-        raise InputError(*problems) from None
+        details = error.errors()
+    try:  # The rules that span several keys are checked only in a section that has no unknown one.
+        shape.model_validate(document, context=KNOWN_KEYS_ONLY)
+    except ValidationError as error:
+        details += error.errors()
+    raise InputError(*dict.fromkeys(map(_problem, details)))
+
+
+def _problem(detail: Mapping[str, Any]) -> str:
+    place, message = detail["loc"], detail["msg"].removeprefix("Value error, ")
+    if detail["type"] == "extra_forbidden":
+        place, message = place[:-1], f"unknown key '{place[-1]}': {detail['input']}"
+    message = {"missing": "this is required", "model_type": "give a set of keys here"}.get(
+        detail["type"], message
+    )
+    return f"{'.'.join(map(str, place))}: {message}" if place else message

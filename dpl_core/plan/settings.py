@@ -4,7 +4,15 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationInfo,
+    model_validator,
+)
 
 
 def _usable_path(path: Path) -> Path:
@@ -31,25 +39,41 @@ Fusion = Literal["weighted", "max", "joint"]
 TranslatorNetwork = Literal["lighting", "cyclegan"]
 Size = tuple[int, int]  # width, height
 
+KNOWN_KEYS_ONLY = "known keys only"  # The validation context under which unknown keys are passed over.
+
+
+def _without_defaults(schema: dict[str, Any]) -> None:
+    """A generated client sends its schema's defaults, and a setting that is sent overrides the preset."""
+    for field in schema["properties"].values():
+        field.pop("default", None)
+
 
 class Section(BaseModel):
     """A part of a job document: frozen, and strict about its keys."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
+    model_config = ConfigDict(
+        frozen=True,
+        extra="forbid",
+        allow_inf_nan=False,
+        coerce_numbers_to_str=True,
+        json_schema_extra=_without_defaults,
+    )
 
     @model_validator(mode="before")
     @classmethod
-    def _refuse_unknown_keys(cls, given: Any) -> Any:
+    def _advise_on_unknown_keys(cls, given: Any, info: ValidationInfo) -> Any:
+        """Replaces each unknown key's value with advice, which pydantic's error then carries as `input`."""
         if not isinstance(given, dict):
             return given
-        complaints = []
-        for key in sorted(given.keys() - cls.model_fields.keys(), key=str):
-            nearest = get_close_matches(str(key), cls.model_fields, n=1, cutoff=0.5)
-            advice = f"did you mean '{nearest[0]}'?" if nearest else f"use {', '.join(cls.model_fields)}"
-            complaints.append(f"unknown key '{key}': {advice}")
-        if complaints:
-            raise ValueError("; ".join(complaints))
-        return given
+        known = {key: value for key, value in given.items() if key in cls.model_fields}
+        if info.context == KNOWN_KEYS_ONLY:
+            return known
+        return {key: known[key] if key in known else cls._advice(str(key)) for key in given}
+
+    @classmethod
+    def _advice(cls, key: str) -> str:
+        nearest = get_close_matches(key, cls.model_fields, n=1, cutoff=0.5)
+        return f"did you mean '{nearest[0]}'?" if nearest else f"use {', '.join(cls.model_fields)}"
 
 
 class SegmenterSettings(Section):

@@ -1,10 +1,12 @@
 import json
 import time
 
+import jsonschema
 import pytest
 
 from dpl_core.errors import InputError
 from dpl_core.plan.documents import parse_document, read_job, resolve_job
+from dpl_core.plan.presets import PRESETS
 from dpl_core.plan.spec import Job
 from tests.helpers import REPOSITORY
 
@@ -100,6 +102,45 @@ def test_errors_name_the_field(tmp_path, override, message):
     with pytest.raises(InputError) as caught:
         read(tmp_path, JOB, override)
     assert message in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("overrides", "problems"),
+    [
+        (
+            ["round=3", "seed=-1", "training.bach=2", "training.tuned=2"],
+            [
+                "seed: Input should be greater than or equal to 0",
+                "training.tuned: Input should be less than or equal to 1",
+                "training: unknown key 'bach': did you mean 'batch'?",
+                "unknown key 'round': did you mean 'rounds'?",
+            ],
+        ),
+        (
+            ["round=3", "score_classes=[bus]"],
+            [
+                "score_classes: 'bus' is not a class; use one of road, car",
+                "unknown key 'round': did you mean 'rounds'?",
+            ],
+        ),
+    ],
+)
+def test_an_unknown_key_hides_no_other_error(tmp_path, overrides, problems):
+    with pytest.raises(InputError) as caught:
+        read(tmp_path, JOB, *overrides)
+    assert sorted(caught.value.problems) == problems
+
+
+def test_the_schema_has_no_default_that_a_client_could_send_over_a_presets_choice():
+    schema = Job.model_json_schema()
+    fields = [field for part in (schema, *schema["$defs"].values()) for field in part["properties"].values()]
+    assert len(fields) > 100
+    assert not [field for field in fields if "default" in field]
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+def test_the_schema_accepts_every_presets_job(tmp_path, preset):
+    jsonschema.validate(read(tmp_path, JOB, f"preset={preset}").document(), Job.model_json_schema())
 
 
 @pytest.mark.parametrize(
