@@ -1,7 +1,9 @@
 """A frozen transformer's features, computed once for each image and then read from disk."""
 
 import hashlib
+import os
 import shutil
+import time
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -18,15 +20,19 @@ from dpl_core.store.files import replacing
 
 VERSION = 1  # Raise it whenever `encode` starts to give other results.
 RESERVED_DISK_BYTES = 2**30
+MAX_BYTES = 50 * 10**9  # Or a quarter of the disk, if that is less.
+IN_USE_SECONDS = 15 * 60
 
 
-@dataclass(frozen=True)
+@dataclass
 class FeatureCache:
     """Files are named by weights, precision and pixels, so any may be deleted at any time."""
 
     root: Path
     segmenter: TransformerSegmenter
     precision: torch.dtype
+    _unchecked_bytes: int = 0  # Room is made for many files at once, since that lists the whole cache.
+    _has_room: bool = True
 
     def __call__(self, images: Tensor) -> Tensor:
         """The segmenter's logits for one image, [1, 3, H, W]."""
@@ -38,17 +44,31 @@ class FeatureCache:
         """Float32 [H, W, 3] to [h, w, D]."""
         path = self._folder / f"{content_digest(pixels).hex()}.npy"
         with suppress(FileNotFoundError):
-            return np.load(path, mmap_mode="r")
+            stored = np.load(path, mmap_mode="r")
+            with suppress(OSError):  # Only the order of eviction depends on it.
+                os.utime(path)
+            return stored
         features = self._encode(pixels)
+        with suppress(FileNotFoundError, FileExistsError):  # The cache is being deleted.
+            self._keep(path, features)
+        return features
+
+    def _keep(self, path: Path, features: np.ndarray) -> None:
         self._folder.mkdir(parents=True, exist_ok=True)
-        if shutil.disk_usage(self._folder).free < RESERVED_DISK_BYTES:
+        if self._unchecked_bytes < features.nbytes:
+            cap = min(MAX_BYTES, shutil.disk_usage(self.root).total // 4)
+            self._unchecked_bytes = max(features.nbytes, cap // 100)
+            self._has_room = _evict(self.root, down_to=cap - self._unchecked_bytes)
+        self._unchecked_bytes -= features.nbytes
+        if not self._has_room:
+            return
+        if shutil.disk_usage(self.root).free < RESERVED_DISK_BYTES:
             raise WorkError(
                 f"the disk has no room for features, of {features.nbytes / 1e6:.0f} MB an image. "
                 f"Free some ({self.root} may be deleted) or move DPL_HOME, and resume the job."
             )
         with replacing(path) as draft:
             np.save(draft, features)
-        return features
 
     @torch.no_grad()
     def _encode(self, pixels: np.ndarray) -> np.ndarray:
@@ -69,3 +89,22 @@ class FeatureCache:
         ):
             digest.update(tensor.flatten()[:1024].cpu().numpy().tobytes())
         return self.root / digest.hexdigest()[:16]
+
+
+def _evict(root: Path, down_to: int) -> bool:
+    """Deletes the least recently used files until the rest fit in `down_to` bytes, and says if they do.
+
+    Files in use stay: a job that outgrows the cache would else evict each one before reading it again.
+    """
+    files = []
+    for path in root.glob("*/*.npy"):
+        with suppress(FileNotFoundError):
+            status = path.stat()
+            files.append((status.st_mtime, status.st_size, path))
+    total = sum(size for _, size, _ in files)
+    for used_at, size, path in sorted(files):
+        if total <= down_to or time.time() - used_at < IN_USE_SECONDS:
+            break
+        path.unlink(missing_ok=True)
+        total -= size
+    return total <= down_to

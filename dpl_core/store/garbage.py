@@ -28,7 +28,7 @@ def find_garbage(store: Store, *, finished_too: bool) -> Garbage:
     return {
         "stages": others("stages", held),
         "checkpoints": others("checkpoints", unfinished),
-        "features": [] if unfinished else others("features", ()),  # Only a cache, but a costly one.
+        "features": others("features", ()),  # Only a cache: a running job computes again what it misses.
         "claims": others("claims", unfinished),
         "holds": [file for file in holds if file not in kept],
     }

@@ -29,7 +29,6 @@ def jobs(scenes, tmp_path):
                 store.publish(stage, draft, {})
     for key in stored(store):
         store.checkpoints(key).mkdir(parents=True)
-    (store.features / "backbone").mkdir(parents=True)
     return store, plans
 
 
@@ -48,7 +47,14 @@ def test_only_what_no_kept_job_needs_goes(jobs, tmp_path, ending):
         assert collect(store)["stages"] == []
     assert collect(store, finished_too=ending == "finished")["stages"]
     assert stored(store) == {path.name for path in store.root.glob("checkpoints/*")} == keys(plans["one"])
-    assert (store.features / "backbone").exists()
+
+
+def test_an_unfinished_job_keeps_its_stages_but_no_features(jobs):
+    store, plans = jobs
+    (store.features / "backbone").mkdir(parents=True)
+    assert collect(store)["features"] == [store.features / "backbone"]
+    assert not list(store.features.iterdir())
+    assert stored(store) == keys(plans["one"]) | keys(plans["other"])
 
 
 def test_a_home_that_was_moved_keeps_its_stages(jobs, tmp_path):

@@ -1,0 +1,66 @@
+import os
+import shutil
+
+import numpy as np
+import pytest
+import torch
+
+from dpl_core.networks import features
+from dpl_core.networks.building import build_segmenter
+from dpl_core.networks.features import FeatureCache
+from dpl_core.plan.stages import Architecture
+from tests.helpers import noise
+
+IMAGES = [noise(seed).astype(np.float32) / 255 for seed in range(5)]
+
+
+@pytest.fixture
+def cache(tmp_path):
+    segmenter = build_segmenter(Architecture("test_vit", 8, 3)).eval()
+    return FeatureCache(tmp_path / "features", segmenter, torch.float32)
+
+
+def files(cache):
+    return set(cache.root.glob("*/*.npy"))
+
+
+def fill(cache, monkeypatch):
+    """Stores three images, in a cache that has no room for a fourth, and returns their files."""
+    stored = []
+    for image in IMAGES[:3]:
+        cache.read(image)
+        stored += files(cache) - set(stored)
+    monkeypatch.setattr(features, "MAX_BYTES", int(3.5 * stored[0].stat().st_size))
+    return FeatureCache(cache.root, cache.segmenter, cache.precision), stored
+
+
+def test_the_least_recently_used_features_make_room(cache, monkeypatch):
+    cache, stored = fill(cache, monkeypatch)
+    for second, path in enumerate(stored):
+        os.utime(path, (second, second))
+    cache.read(IMAGES[0])
+    cache.read(IMAGES[3])
+    assert len(files(cache)) == 3
+    assert set(stored) - files(cache) == {stored[1]}
+
+
+def test_a_job_that_outgrows_the_cache_keeps_what_it_has_and_computes_the_rest(cache, monkeypatch):
+    cache, stored = fill(cache, monkeypatch)
+    first, second = ([cache.read(image) for image in IMAGES] for _ in range(2))
+    assert files(cache) == set(stored)
+    np.testing.assert_equal(first, second)
+
+
+@pytest.mark.parametrize("moment", ["shutil.disk_usage", "numpy.save", "os.fsync"])
+def test_the_cache_may_be_deleted_while_it_is_written(cache, monkeypatch, moment):
+    real = {"shutil.disk_usage": shutil.disk_usage, "numpy.save": np.save, "os.fsync": os.fsync}[moment]
+
+    def after_deletion(*arguments):
+        shutil.rmtree(cache.root, ignore_errors=True)
+        return real(*arguments)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(moment, after_deletion)
+        computed = cache.read(IMAGES[0])
+    np.testing.assert_equal(computed, cache.read(IMAGES[0]))
+    assert len(files(cache)) == 1
