@@ -22,6 +22,7 @@ from dpl_core.tasks.workshop import Workshop, feature_cache, stored_segmenter, t
 from dpl_core.training.batches import Batch, Batches
 from dpl_core.training.devices import training_precision
 from dpl_core.training.loop import Course, train
+from dpl_core.training.memory import require_room
 from dpl_core.training.optimizers import segmenter_optimizer, segmenter_schedule
 from dpl_core.training.partners import PairedObjective, paired_batches
 from dpl_core.training.segmenter_objective import SegmenterObjective, calibrate
@@ -47,6 +48,7 @@ def segmenter_course(
     stage: TrainSegmenter, store: Store, team: Team
 ) -> tuple[Course, list[Segmenter], Batches]:
     """With each path's segmenter, and the first path's batches."""
+    require_room([stage], team)
     torch.manual_seed(stage.seed)
     paths, segmenters = stage.paths(), _segmenters(stage, store, team)
     objectives = [

@@ -152,7 +152,7 @@ def failure(service, job_id):
 
 def test_too_little_memory_is_named_and_not_tried_again(service, scenes):
     document = scene_job(
-        scenes, steps={"source": 200}, translator={"crop": [8192, 8192]}, resources={"cpus": 1}
+        scenes, steps={"source": 200}, translator={"crop": [4096, 4096]}, resources={"cpus": 1}
     )
     job_id = service.submit(document)
     service.training(job_id)
