@@ -7,32 +7,22 @@ from typing import NoReturn
 import typer
 
 from dpl_core.errors import InputError, WorkError, shortage
-from service.cli import bench, local, models, plans, remote, server, store, sweeps
 from service.cli.terminal import print_json, say
 from workers.quiet import keep_quiet
 
-app = typer.Typer(
-    help="Adapt a segmentation model to unlabelled images with Dual Path Learning.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
+PURPOSE = "Adapt a segmentation model to unlabelled images with Dual Path Learning."
+NOT_ON_WINDOWS = (
+    "dpl needs Linux or macOS. On Windows, run `wsl --install`, then install and use dpl inside WSL."
 )
-for command in (
-    *(server.demo, local.check, plans.plan, local.run, bench.bench),
-    *(server.serve, remote.submit, sweeps.sweep, remote.jobs, remote.status, remote.logs),
-    *(remote.pause, remote.resume, remote.cancel, remote.delete, store.gc),
-    *(models.predict, models.evaluate, models.export),
-):
-    app.command()(command)
-app.command("import")(models.import_)
 
 
 def main() -> None:
     keep_quiet()
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    if sys.platform == "win32":
+        _point_to_wsl()
     try:
-        app()
+        _app()()
     except InputError as error:
         _fail(error.problems, 2)
     except WorkError as error:
@@ -41,6 +31,35 @@ def main() -> None:
         _fail(
             [shortage(error) or (f"{error.filename}: {error.strerror}" if error.filename else str(error))], 1
         )
+
+
+def _app() -> typer.Typer:
+    # Imported late, since they use signals and exit codes that Windows lacks.
+    from service.cli import bench, local, models, plans, remote, server, store, sweeps
+
+    app = typer.Typer(
+        help=PURPOSE,
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+    )
+    for command in (
+        *(server.demo, local.check, plans.plan, local.run, bench.bench),
+        *(server.serve, remote.submit, sweeps.sweep, remote.jobs, remote.status, remote.logs),
+        *(remote.pause, remote.resume, remote.cancel, remote.delete, store.gc),
+        *(models.predict, models.evaluate, models.export),
+    ):
+        app.command()(command)
+    app.command("import")(models.import_)
+    return app
+
+
+def _point_to_wsl() -> NoReturn:
+    if "--help" not in sys.argv:
+        _fail([NOT_ON_WINDOWS], 1)
+    say(f"{PURPOSE}\n\n{NOT_ON_WINDOWS}")
+    sys.exit(0)
 
 
 def _fail(problems: Sequence[str], status: int) -> NoReturn:
