@@ -34,6 +34,7 @@ services:
       DPL_RAY_URL: http://ray-head:8265
       DPL_RAY_TOKEN: ${RAY_AUTH_TOKEN}
       DPL_MLFLOW_URL: http://mlflow:5000
+      DPL_MLFLOW_TOKEN: ${DPL_TOKEN}
       DPL_MLFLOW_PUBLIC_URL: http://127.0.0.1:5050
     volumes: *shared-files
     ports: ["127.0.0.1:8000:8000"]
@@ -71,6 +72,8 @@ services:
       - --allowed-hosts=mlflow:5000,127.0.0.1:*,localhost:*
       - --backend-store-uri=sqlite:////var/lib/mlflow/mlflow.db
       - --artifacts-destination=/var/lib/mlflow/artifacts
+    environment:
+      DPL_TOKEN: ${DPL_TOKEN}
     volumes: ["mlflow:/var/lib/mlflow"]
     ports: ["127.0.0.1:5050:5000"]
     healthcheck:

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import secrets
 import socket
 import sys
 import threading
@@ -24,8 +25,8 @@ from service.embedded.ray_head import ray_head
 from service.jobs.cluster import connect
 from service.jobs.database import Database, open_database, require_own_home
 from service.jobs.reconciler import Reconciler
-from service.settings import Settings
-from service.tokens import stored_token
+from service.settings import Settings, make_private
+from service.tokens import service_token, stored_token
 
 TICK_SECONDS = 1.0
 MIRROR_SECONDS = 1.0
@@ -35,7 +36,7 @@ REVIVAL_SECONDS = 2.0
 @dataclass(frozen=True)
 class RunningService:
     url: str
-    mlflow_url: str
+    mlflow_link: str = field(repr=False)  # It signs a browser in to an embedded MLflow.
     ray_url: str
     token: str = field(repr=False)
 
@@ -45,15 +46,19 @@ def running_service(settings: Settings) -> Iterator[RunningService]:
     for root in settings.data_root:
         if not root.is_dir():
             raise InputError(f"--data-root: {root} is not a folder")
-    settings.home.mkdir(parents=True, exist_ok=True, mode=0o700)
+    make_private(settings.home)
     with ExitStack() as stack:
         if not (settings.database_url and settings.ray_url and settings.mlflow_url):
             stack.enter_context(_only_service(settings))
         listener = stack.enter_context(_listen(settings))
-        token = settings.token.get_secret_value() if settings.token else stored_token(settings.token_file)
+        token = service_token(settings)
         database = _database(settings)
 
-        mlflow = None if settings.mlflow_url else stack.enter_context(mlflow_server(settings))
+        # Output is often kept, so the printed link has a key that opens only MLflow, and only until it stops.
+        link_key = secrets.token_urlsafe(24)
+        mlflow = (
+            None if settings.mlflow_url else stack.enter_context(mlflow_server(settings, token, link_key))
+        )
         ray = None if settings.ray_url else stack.enter_context(ray_head(settings))
         servers = tuple(server for server in (ray, mlflow) if server)
         for server in servers:
@@ -71,12 +76,14 @@ def running_service(settings: Settings) -> Iterator[RunningService]:
         stack.enter_context(repeating(Reconciler(database, cluster, settings).tick, TICK_SECONDS))
         stack.enter_context(repeating(_mirror_tick(context, mlflow_url), MIRROR_SECONDS))
         url = stack.enter_context(_api(context, listener))
-        yield RunningService(url, context.mlflow_url, str(cluster.http.base_url).rstrip("/"), token)
+        link = f"{context.mlflow_url}/?token={link_key}" if mlflow else context.mlflow_url
+        yield RunningService(url, link, str(cluster.http.base_url).rstrip("/"), token)
 
 
 def _database(settings: Settings) -> Database:
     if not settings.database_url:
-        return open_database(f"sqlite:///{settings.home / 'jobs.db'}")
+        (file := settings.home / "jobs.db").touch(mode=0o600)
+        return open_database(f"sqlite:///{file}")
     database, id_file = open_database(settings.database_url.get_secret_value()), settings.home / "id"
     require_own_home(database, stored_token(id_file), id_file)
     return database
@@ -106,8 +113,27 @@ def _listen(settings: Settings) -> socket.socket:
         ) from None
 
 
+def log_in_to_mlflow(settings: Settings, token: str) -> None:
+    """Sets the login of MLflow's client, which reads it from the environment.
+
+    Only the embedded MLflow is sent the service's token, unless DPL_MLFLOW_TOKEN gives it for another.
+    """
+    if not settings.mlflow_url:
+        for name in ("MLFLOW_TRACKING_AUTH", "MLFLOW_TRACKING_AWS_SIGV4"):
+            os.environ.pop(name, None)
+        # As a password, since a login in ~/.mlflow/credentials would be sent in place of a token.
+        os.environ.update(MLFLOW_TRACKING_USERNAME="dpl", MLFLOW_TRACKING_PASSWORD=token)
+        return
+    for name in ("MLFLOW_TRACKING_TOKEN", "MLFLOW_TRACKING_PASSWORD"):
+        if os.environ.get(name, "").strip() == token:  # The user's shell has it for the embedded MLflow.
+            del os.environ[name]
+    if settings.mlflow_token:
+        os.environ["MLFLOW_TRACKING_TOKEN"] = settings.mlflow_token.get_secret_value().strip()
+
+
 def _mirror_tick(context: Context, mlflow_url: str) -> Callable[[], None]:
-    # The client's defaults block for four minutes on a dead server; the next tick is the retry.
+    log_in_to_mlflow(context.settings, context.token)
+    # The client's defaults block for four minutes on a dead server; the mirror retries by itself.
     os.environ.update(
         MLFLOW_HTTP_REQUEST_MAX_RETRIES="0",
         MLFLOW_HTTP_REQUEST_TIMEOUT="60",

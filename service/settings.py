@@ -1,6 +1,8 @@
 """The service's settings: `DPL_*` environment variables, which `dpl serve`'s flags override."""
 
 import os
+import stat
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -17,6 +19,7 @@ RealPath = Annotated[Path, AfterValidator(lambda path: path.expanduser().resolve
 PathList = BeforeValidator(
     lambda value: list(filter(None, value.split(os.pathsep))) if isinstance(value, str) else value
 )
+HOME_FOLDERS = ("jobs", "store", "mlflow", "ray")
 Port = Annotated[int, Field(ge=0, le=65535)]
 AUTOSCALE_FORM = 'DPL_AUTOSCALE: give a JSON list of worker groups: [{"nodes": 4, "cpus": 8, "gpus": 1}]'
 
@@ -24,7 +27,8 @@ AUTOSCALE_FORM = 'DPL_AUTOSCALE: give a JSON list of worker groups: [{"nodes": 4
 def _without_credentials(url: str) -> str:
     if "@" in url:  # Jobs, logs and errors show these addresses.
         raise ValueError(
-            "leave the login out of the URL; use DPL_RAY_TOKEN, or MLFLOW_TRACKING_USERNAME and _PASSWORD"
+            "leave the login out of the URL; use DPL_RAY_TOKEN, DPL_MLFLOW_TOKEN, "
+            "or MLFLOW_TRACKING_USERNAME and _PASSWORD"
         )
     return url.rstrip("/")
 
@@ -58,6 +62,8 @@ class Settings(BaseSettings):
     mlflow_url: Url | None = None
     mlflow_public_url: Url | None = None
     mlflow_port: Port = 0
+    mlflow_token: SecretStr | None = None
+    mlflow_experiment: str = Field("dpl", max_length=256, pattern=r"\S")
     cpus: Annotated[int, Field(ge=1)] | None = None
     gpus: Annotated[int, Field(ge=0)] | None = None
     max_queued: int = Field(1000, ge=1)
@@ -90,7 +96,42 @@ class Settings(BaseSettings):
         ]
 
 
+def make_private(home: Path) -> None:
+    """Makes the home if need be, and closes it to other users.
+
+    A home that is not this user's to close, such as a mounted volume or /tmp, gets private contents instead.
+    """
+    home.mkdir(parents=True, exist_ok=True, mode=0o700)
+    if not home.stat().st_mode & stat.S_ISVTX and _close(home):
+        return
+    for name in HOME_FOLDERS:
+        (home / name).mkdir(exist_ok=True, mode=0o700)
+    for path in (*(home / name for name in HOME_FOLDERS), *home.glob("jobs.db*")):
+        if not _close(path):
+            raise InputError(
+                f"DPL_HOME: other users can read {path}, and only its owner can change that; "
+                "run as its owner, or set DPL_HOME to a folder of your own"
+            )
+
+
+def _close(path: Path) -> bool:
+    """Takes away the rights of all but the owner. False if this user may not."""
+    with suppress(PermissionError):
+        if (mode := path.stat().st_mode) & 0o077:
+            path.chmod(mode & 0o700)
+        return True
+    return False
+
+
 def load_settings(**flags: Any) -> Settings:
+    """The settings of a command that uses the home, which is then there and private."""
+    settings = read_settings(**flags)
+    make_private(settings.home)
+    return settings
+
+
+def read_settings(**flags: Any) -> Settings:
+    """The settings alone, with no change to any file."""
     try:
         return Settings(**{name: value for name, value in flags.items() if value not in (None, [])})
     except ValidationError as error:

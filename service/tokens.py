@@ -6,6 +6,15 @@ from pathlib import Path
 from filelock import FileLock
 
 from dpl_core.store.files import replacing
+from service.settings import Settings, make_private
+
+
+def service_token(settings: Settings) -> str:
+    """The token that the API and the service's own MLflow ask for."""
+    if settings.token:
+        return settings.token.get_secret_value().strip()
+    make_private(settings.home)
+    return stored_token(settings.token_file)
 
 
 def stored_token(path: Path) -> str:

@@ -29,6 +29,7 @@ spec:
             - {name: DPL_MLFLOW_PUBLIC_URL, value: "http://127.0.0.1:5050"}
             - {name: DPL_AUTOSCALE, value: '[{"nodes": 8, "cpus": 8, "gpus": 1}]'}
             - {name: DPL_TOKEN, valueFrom: {secretKeyRef: {name: dpl, key: api_token}}}
+            - {name: DPL_MLFLOW_TOKEN, valueFrom: {secretKeyRef: {name: dpl, key: api_token}}}
             - {name: DPL_RAY_TOKEN, valueFrom: {secretKeyRef: {name: dpl, key: auth_token}}}
             - {name: DPL_DATABASE_URL, valueFrom: {secretKeyRef: {name: dpl, key: database_url}}}
           ports: [{name: http, containerPort: 8000}]

@@ -31,6 +31,7 @@ spec:
             - --backend-store-uri=sqlite:////var/lib/mlflow/mlflow.db
             - --artifacts-destination=/var/lib/mlflow/artifacts
           securityContext: {allowPrivilegeEscalation: false, capabilities: {drop: [ALL]}}
+          env: [{name: DPL_TOKEN, valueFrom: {secretKeyRef: {name: dpl, key: api_token}}}]
           ports: [{name: http, containerPort: 5000}]
           startupProbe: {httpGet: {path: /health, port: http}, periodSeconds: 5, failureThreshold: 60}
           readinessProbe: {httpGet: {path: /health, port: http}, timeoutSeconds: 5}
@@ -48,7 +49,7 @@ spec:
   selector: {app: dpl-mlflow}
   ports: [{name: http, port: 5000}]
 ---
-# MLflow asks for no login, so only the API may reach it. `kubectl port-forward` is not affected.
+# MLflow speaks plain HTTP, so only the API may reach it. `kubectl port-forward` is not affected.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata: {name: dpl-mlflow}

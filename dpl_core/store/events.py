@@ -1,9 +1,10 @@
 """A job's append-only event log: one JSON object a line, addressed by byte offset."""
 
 import json
+import os
 import time
 from collections.abc import Iterator
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -35,9 +36,7 @@ class EventLog:
 
     def read(self, offset: int = 0) -> Iterator[tuple[int, Event]]:
         """Each whole event after `offset`, with the offset at which to go on."""
-        if offset >= self.size():
-            return
-        with self.path.open("rb") as stream:
+        with suppress(FileNotFoundError), self.path.open("rb") as stream:
             stream.seek(offset)
             for line in stream:
                 if not line.endswith(b"\n"):
@@ -59,4 +58,7 @@ class EventLog:
         return None
 
     def size(self) -> int:
-        return self.path.stat().st_size if self.path.exists() else 0
+        """The log's length in bytes. NFS caches what `stat` says, but asks its server at each `open`."""
+        with suppress(FileNotFoundError), self.path.open("rb") as stream:
+            return stream.seek(0, os.SEEK_END)
+        return 0

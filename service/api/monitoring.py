@@ -71,7 +71,7 @@ class _Readings:
             for state in State:
                 jobs.add_metric([kind, state], counts.get((state, kind), 0))
         yield jobs
-        yield GaugeMetricFamily("dpl_jobs_behind_in_mlflow", "Jobs whose state MLflow lacks", behind)
+        yield GaugeMetricFamily("dpl_jobs_behind_in_mlflow", "Jobs that have yet to reach MLflow", behind)
         attempts = open_attempts(self.service.database)
         struggling = sum(attempt.job.setbacks > 1 for attempt in attempts)
         yield GaugeMetricFamily("dpl_jobs_struggling", "Jobs interrupted again with no progress", struggling)

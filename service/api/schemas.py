@@ -32,7 +32,8 @@ class Tracking(BaseModel):
     tracking_uri: str
     run_id: str | None
     url: str | None
-    up_to_date: bool = Field(description="Whether the run shows the job's current state")
+    up_to_date: bool = Field(description="Whether MLflow has the job's state, metrics and artifacts")
+    error: str | None = Field(description="Why MLflow lacks a part of the job")
 
 
 class JobView(BaseModel):
@@ -101,7 +102,8 @@ def job_view(service: Context, job: JobRow) -> JobView:
             tracking_uri=service.mlflow_url,
             run_id=job.mlflow_run_id,
             url=page if job.mlflow_run_id else None,
-            up_to_date=job.mirrored_version == job.version or job.kind == "plan",
+            up_to_date=(job.mirrored_version == job.version and not job.mlflow_error) or job.kind == "plan",
+            error=job.mlflow_error,
         ),
         job=job.document["job"] if is_sweep else merge(job.document, fixed["settings"]),
         choices=fixed["choices"],

@@ -85,11 +85,11 @@ def pause(job_id: JobId, as_json: AsJson = False) -> None:
 def delete(job_id: JobId, as_json: AsJson = False) -> None:
     """Stop a job, and remove it with its model and report. Its MLflow run stays."""
     connect().on_job("DELETE", job_id)
-    report(
-        {"id": job_id, "deleted": True},
-        as_json,
-        lambda _: say(f"Deleted {job_id}; `dpl gc` frees its stages."),
+    message = (
+        f"Deleted {job_id}; `dpl gc` frees its stages. Its outputs go once MLflow has them. "
+        "If MLflow cannot take them, `dpl jobs` lists it again, and a second delete removes it all the same."
     )
+    report({"id": job_id, "deleted": True}, as_json, lambda _: say(message))
 
 
 def cancel(job_id: JobId, as_json: AsJson = False) -> None:
@@ -120,9 +120,9 @@ def show_or_follow(client: "Client", job: Document, follow: bool, as_json: bool)
 
 def connect() -> "Client":
     from service.cli.client import Client
-    from service.settings import load_settings
+    from service.settings import read_settings
 
-    return Client.from_settings(load_settings())
+    return Client.from_settings(read_settings())
 
 
 def _activity(job: Document) -> str:
@@ -158,6 +158,8 @@ def _show_job(job: Document) -> None:
         (show_table if job["sweep"] else show_result)(job["result"], job["folder"])
     if job["mlflow"]["url"]:
         say(f"MLflow  {job['mlflow']['url']}")
+    if job["mlflow"]["error"]:
+        say(f"MLflow is not up to date: {job['mlflow']['error']}")
 
 
 def _show_jobs(page: Document) -> None:
@@ -165,6 +167,8 @@ def _show_jobs(page: Document) -> None:
         scores = (job["result"] or {}).get("scores")
         submitted = datetime.fromisoformat(job["created_at"]).astimezone().strftime("%Y-%m-%d %H:%M")
         miou = f"{scores['adapted']['miou']:.1f}" if scores else ""
-        return [job["id"], job["name"], job["state"], submitted, miou, _activity(job)]
+        behind = "not all in MLflow; see `dpl status`" if job["mlflow"]["error"] else ""
+        remarks = "; ".join(filter(None, [_activity(job), behind]))
+        return [job["id"], job["name"], job["state"], submitted, miou, remarks]
 
     print_table(["Id", "Name", "State", "Submitted", "mIoU", "Progress"], map(row, page["items"]))

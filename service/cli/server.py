@@ -54,7 +54,7 @@ def serve(
     logger.info("Starting...")
     with suppress(KeyboardInterrupt), running_service(settings) as service:
         say(f"API         {service.url}  (documentation at /docs)")
-        say(f"MLflow      {service.mlflow_url}")
+        say(f"MLflow      {service.mlflow_link}")
         say(f"Ray         {service.ray_url}")
         say(f"Token       {'from DPL_TOKEN' if settings.token else f'in {settings.token_file}'}")
         say(f"Data roots  {', '.join(map(str, settings.data_root))}")
@@ -94,7 +94,7 @@ def demo(overrides: Overrides = None, as_json: AsJson = False) -> None:
         for earlier in client.request("GET", "/v1/jobs").json()["items"]:
             if earlier["state"] in ("queued", "running"):  # From a demo that was interrupted.
                 client.on_job("POST", earlier["id"], "/cancel")
-        say(f"Watch it in MLflow: {service.mlflow_url}", stderr=True)
+        say(f"Watch it in MLflow: {service.mlflow_link}", stderr=True)
         job_id = client.request("POST", "/v1/jobs", json=job.document()).json()["id"]
         finished = client.follow(job_id)
         deadline = time.monotonic() + MIRROR_SECONDS

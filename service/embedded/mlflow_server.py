@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 from dpl_core.errors import InputError
 from service.embedded.processes import LOOPBACK, Server, free_port, running
+from service.embedded.sign_in import LINK_KEY
 from service.settings import Settings
 from workers.quiet import QUIET
 
@@ -14,7 +15,8 @@ USUAL_PORT = 5050
 
 
 @contextmanager
-def mlflow_server(settings: Settings) -> Iterator[Server]:
+def mlflow_server(settings: Settings, token: str, link_key: str) -> Iterator[Server]:
+    """It asks for `token`. A browser can also sign in with `link_key`."""
     folder = settings.home / "mlflow"
     folder.mkdir(exist_ok=True)
     port = free_port(settings.mlflow_port or USUAL_PORT)
@@ -33,10 +35,9 @@ def mlflow_server(settings: Settings) -> Iterator[Server]:
         **{name: value for name, value in os.environ.items() if not name.startswith("MLFLOW_")},
         **QUIET,
         "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",  # Saves a dozen processes and 3 GB.
-        "MLFLOW_ENABLE_AI_GATEWAY": "false",  # A proxy to outside services, with no login before it.
+        "MLFLOW_ENABLE_AI_GATEWAY": "false",  # A proxy to outside services.
         "PATH": str(folder),  # It would call Docker at start, if it found it.
     }
-    with running(
-        Server("MLflow", f"http://{LOOPBACK}:{port}", "/health", command, environment, folder)
-    ) as server:
+    url, secrets = f"http://{LOOPBACK}:{port}", {"DPL_TOKEN": token, LINK_KEY: link_key}
+    with running(Server("MLflow", url, "/health", command, environment, folder, secrets=secrets)) as server:
         yield server

@@ -17,7 +17,7 @@ from dpl_core.errors import WorkError
 
 logger = logging.getLogger(__name__)
 
-PRIVATE = ("DPL_", "PGPASSWORD")  # The service's own settings and secrets.
+PRIVATE = ("DPL_", "PGPASSWORD", "MLFLOW_TRACKING_")  # The service's own settings and secrets.
 LOOPBACK = "127.0.0.1"
 OWNER = "DPL_STARTED_FOR"  # In the environment of every descendant, so that even orphans can be found.
 START_SECONDS = 300
@@ -34,6 +34,7 @@ class Server:
     environment: Mapping[str, str] = field(repr=False)
     folder: Path
     token: str | None = field(default=None, repr=False)
+    secrets: Mapping[str, str] = field(default_factory=dict, repr=False)  # Private variables that it needs.
     process: subprocess.Popen[bytes] = field(init=False)
 
     @property
@@ -50,7 +51,7 @@ class Server:
         with self.log.open("wb") as log:
             self.process = subprocess.Popen(
                 self.command,
-                env={**inherited, OWNER: str(self.folder)},
+                env={**inherited, **self.secrets, OWNER: str(self.folder)},
                 cwd=self.folder,
                 stdin=subprocess.DEVNULL,
                 stdout=log,

@@ -49,7 +49,7 @@ def ray_head(settings: Settings) -> Iterator[Server]:
             "max-worker-port": 0,
             "object-store-memory": OBJECT_STORE_BYTES,
             "include-log-monitor": "false",  # Workers write the job's log themselves.
-            "temp-dir": scratch,
+            "temp-dir": f"{scratch}/ray",  # Ray opens this folder to all, so it lies in a private one.
             "num-cpus": settings.cpus,
             "num-gpus": settings.gpus,
         }

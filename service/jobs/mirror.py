@@ -1,6 +1,11 @@
-"""Keeps MLflow up to date with the jobs, apart from the training, which never waits for it."""
+"""Keeps MLflow up to date with the jobs, apart from the training, which never waits for it.
+
+A job's `mirrored_version` moves only when MLflow has all of it: metrics, state and artifacts.
+"""
 
 import logging
+import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
@@ -9,18 +14,40 @@ from typing import Any
 from filelock import FileLock, Timeout
 from sqlalchemy import select, update
 
+from dpl_core.errors import WorkError
 from dpl_core.sweeps.folder import SweepFolder
-from service.jobs.database import Database
-from service.jobs.tables import UNMIRRORED, JobRow, State
+from service.jobs import transitions
+from service.jobs.database import OUTAGES, Database
+from service.jobs.mirror_audit import audit
+from service.jobs.tables import UNMIRRORED, AttemptRow, JobRow, State
 from service.settings import Settings
+from workers.attempt import OUTCOME
 from workers.tracking.job import JobMirror
-from workers.tracking.runs import is_gone, open_run, set_state
+from workers.tracking.runs import open_run, restore_run, set_state
 from workers.tracking.sweep import SweepMirror
 
 logger = logging.getLogger(__name__)
 
 EVENTS_AT_ONCE = 500
 TICKS_A_BATCH = 10  # A change of state goes at once. Metrics wait, since a batch costs no more than one.
+MAX_TRIES = 10  # The delay doubles from two seconds, so they span 17 minutes.
+MAX_DELETE_TRIES = 3  # Few, since a deleted job is hidden meanwhile.
+OUTAGE_SECONDS = 30  # The longest delay before asking again whether MLflow is back.
+FAILING_UPLOAD_SECONDS = 10  # How long other artifacts are tried after one fails, while metrics wait.
+REASON_LENGTH = 400
+
+
+@dataclass
+class Tries:
+    """How the mirroring of one version of a job stands. A change of state, or a restart, begins anew."""
+
+    version: int
+    run: JobMirror | SweepMirror | None = None
+    state_is_set: bool = False
+    refusals: int = 0  # Failures while MLflow answers.
+    outages: int = 0
+    due: float = 0
+    only_artifacts_fail: bool = False
 
 
 @dataclass
@@ -28,63 +55,181 @@ class Mirror:
     database: Database
     client: Any  # An MlflowClient.
     settings: Settings
-    runs: dict[str, JobMirror | SweepMirror] = field(default_factory=dict)
-    failing: set[str] = field(default_factory=set)
+    clock: Callable[[], float] = time.monotonic
+    tries: dict[str, Tries] = field(default_factory=dict)
     ticks: int = 0
+    audited: int = 0  # The number of the last job whose run was looked for.
 
     def tick(self) -> None:
         """One controller at a time, since two would each make a run for a new job."""
         with suppress(Timeout), FileLock(self.settings.home / "mirror.lock", timeout=0):
-            self._mirror_all()
+            self.ticks += 1
+            self._mirror_all(self._wanted())
+            if self.ticks % TICKS_A_BATCH == 0:
+                self.audited = audit(self.database, self.client, self.settings, self.audited)
 
-    def _mirror_all(self) -> None:
-        self.ticks += 1
+    def _wanted(self) -> list[JobRow]:
+        """The jobs whose turn it is, oldest first."""
         with self.database() as session:
             jobs = set(session.scalars(select(JobRow).where(UNMIRRORED)))
-            if self.ticks % TICKS_A_BATCH == 0:
-                jobs.update(session.scalars(select(JobRow).where(JobRow.state == State.RUNNING)))
-        for job in sorted(jobs, key=lambda job: job.number):
-            try:
-                self._catch_up(job)
-                self.failing.discard(job.id)
-            except Exception as error:  # One job's trouble must not hold up the others.
-                if is_gone(error):
-                    self._record(job, mirrored_version=job.version)
-                elif job.id not in self.failing:
-                    logger.warning("Job %s will reach MLflow later: %s", job.id, error)
-                    self.failing.add(job.id)
+            running = set(session.scalars(select(JobRow).where(JobRow.state == State.RUNNING)))
+        known, self.tries = self.tries, {}
+        wanted = []
+        for job in sorted(jobs | running, key=lambda job: job.number):
+            if job.kind == "plan":  # It has no run.
+                self._record(job, mirrored_version=job.version)
+                continue
+            is_known = job.id in known and known[job.id].version == job.version
+            tries = self.tries[job.id] = known[job.id] if is_known else Tries(job.version)
+            has_metrics = job in running and self.ticks % TICKS_A_BATCH == 0
+            if self._is_due(tries):
+                wanted += [job] * (job in jobs or has_metrics)
+            else:
+                wanted += [job] * (has_metrics and tries.only_artifacts_fail)
+        return wanted
 
-    def _catch_up(self, job: JobRow) -> None:
-        if job.kind == "plan":  # It has no run.
-            self._record(job, mirrored_version=job.version)
+    def _mirror_all(self, jobs: list[JobRow]) -> None:
+        """All metrics and states go first, so that no artifact holds them up."""
+        if jobs and (outage := self._outage()):
+            for job in jobs:
+                self._fail(job, outage, answers=False)
             return
-        run = self.runs[job.id] = self.runs.get(job.id) or self._open(job)
+        complete = {}
+        for job in jobs:
+            try:
+                complete[job] = self._send_metrics(job)
+            except OUTAGES:
+                raise
+            except Exception as error:  # One job's trouble must not hold up the others.
+                self.tries[job.id].only_artifacts_fail = False
+                self._fail(job, f"its metrics did not reach MLflow: {_cause(error)}")
+        for job, is_complete in complete.items():
+            tries = self.tries[job.id]
+            if not self._is_due(tries):
+                continue
+            if cause := self._send_artifacts(job):
+                tries.only_artifacts_fail = True
+                self._fail(job, f"an artifact did not reach MLflow: {cause}")
+                continue
+            tries.refusals = tries.outages = 0
+            version = job.version if is_complete else job.mirrored_version
+            self._record(job, mirrored_version=version, mlflow_error=None, delete_refused=False)
+
+    def _outage(self) -> str | None:
+        try:
+            self.client.get_experiment_by_name(self.settings.mlflow_experiment)
+        except Exception as error:
+            if getattr(error, "error_code", None) in ("UNAUTHENTICATED", "CUSTOMER_UNAUTHORIZED"):
+                return "MLflow refuses the service's login; set DPL_MLFLOW_TOKEN, and restart `dpl serve`"
+            return f"MLflow does not answer: {_cause(error)}"
+        return None
+
+    def _send_metrics(self, job: JobRow) -> bool:
+        """Sends the new events' metrics and the job's state. True if that state can bring no more events."""
+        tries = self.tries[job.id]
+        is_complete = self._log_is_complete(job)  # Before the log is read.
+        run = tries.run = tries.run or self._open(job)
         events = run.folder.events.read(job.mirrored_offset)
         while batch := list(islice(events, EVENTS_AT_ONCE)):
             run.mirror([event for _, event in batch])
             self._record(job, mirrored_offset=batch[-1][0])
-        if job.mirrored_version != job.version:
-            set_state(
-                self.client,
-                run.experiment_id,
-                run.run_id,
-                job.state,
-                job.error["message"] if job.error else None,
-            )
-            self._record(job, mirrored_version=job.version)
-        if job.state != State.RUNNING:
-            del self.runs[job.id]
+        if not tries.state_is_set:
+            error = job.error["message"] if job.error else None
+            set_state(self.client, run.experiment_id, run.run_id, job.state, error)
+            tries.state_is_set = is_complete
+        return is_complete
+
+    def _log_is_complete(self, job: JobRow) -> bool:
+        """A file server can show a log's end late, and a stopped attempt writes until it loses its lease."""
+        folder = self.settings.job_folder(job.id)
+        if job.state == State.RUNNING or not folder.path.exists():
+            return True
+        if job.state == State.SUCCEEDED:
+            if not folder.events.latest(OUTCOME, job.log_offset):
+                raise WorkError(f"{folder.events.path} does not show the job's last event")
+            return True
+        unended = select(AttemptRow.id).where(AttemptRow.job_id == job.id, AttemptRow.ended_at.is_(None))
+        with self.database() as session:
+            attempts = session.scalars(unended).all()
+        return not any(self.settings.attempt_folder(job.id, each).lease.exists() for each in attempts)
+
+    def _send_artifacts(self, job: JobRow) -> str | None:
+        """The cause of the first failure, if any. Later artifacts are still sent."""
+        run, cause, offset = self.tries[job.id].run, None, job.uploaded_offset
+        deadline = time.monotonic() + FAILING_UPLOAD_SECONDS
+        assert run
+        try:
+            if job.deleted and isinstance(run, JobMirror) and run.lacks_model():
+                offset = 0
+            for end, event in run.folder.events.read(offset):
+                if end > job.mirrored_offset or (cause and time.monotonic() > deadline):
+                    break
+                try:
+                    run.upload(event)
+                except Exception as error:
+                    cause = cause or _cause(error)
+                offset = offset if cause else end
+        except Exception as error:
+            cause = cause or _cause(error)
+        self._record(job, uploaded_offset=offset)
+        return cause
 
     def _open(self, job: JobRow) -> JobMirror | SweepMirror:
+        """Restores the job's run if it was deleted, and starts it again if MLflow has lost it."""
         experiment_id, run_id = job.mlflow_experiment_id, job.mlflow_run_id
-        if not (experiment_id and run_id):
-            experiment_id, run_id = open_run(self.client, job.id, job.document, job.created_at)
-            self._record(job, mlflow_experiment_id=experiment_id, mlflow_run_id=run_id)
+        if not (experiment_id and run_id and restore_run(self.client, run_id)):
+            experiment_id, run_id = open_run(
+                self.client, self.settings.mlflow_experiment, job.id, job.document, job.created_at
+            )
+            ids = {"mlflow_experiment_id": experiment_id, "mlflow_run_id": run_id}
+            self._record(job, **ids, mirrored_offset=0, uploaded_offset=0)
+            self.tries[job.id].state_is_set = False
         folder = self.settings.job_folder(job.id)
         if job.kind == "sweep":
             return SweepMirror(self.client, experiment_id, run_id, SweepFolder(folder.path))
         return JobMirror(self.client, experiment_id, run_id, job.document, folder, self.settings.store)
 
-    def _record(self, job: JobRow, **values: Any) -> None:
+    def _is_due(self, tries: Tries) -> bool:
+        return tries.refusals < MAX_TRIES and self.clock() >= tries.due
+
+    def _fail(self, job: JobRow, reason: str, *, answers: bool = True) -> None:
+        """An outage uses up none of a job's tries, so that MLflow gets everything when it is back."""
+        tries = self.tries[job.id]
+        tries.run = None
+        tries.refusals += answers
+        tries.outages += not answers
+        delay = 2**tries.refusals if answers else min(2 ** min(tries.outages, MAX_TRIES), OUTAGE_SECONDS)
+        tries.due = self.clock() + delay
+        if job.deleted and job.delete_refused:
+            logger.warning("Job %s was deleted twice, so it goes although %s", job.id, reason)
+            self._record(job, mirrored_version=job.version)
+            return
+        if job.deleted and (tries.refusals >= MAX_DELETE_TRIES or tries.outages >= MAX_TRIES):
+            self._refuse_delete(job, reason)
+        if tries.refusals >= MAX_TRIES:
+            reason += f". Tried {MAX_TRIES} times; mend the cause, and restart `dpl serve` to try again"
+        if job.delete_refused:
+            reason += f". So it was not deleted; a second `dpl delete {job.id}` removes it all the same"
+        if not job.mlflow_error or tries.refusals == MAX_TRIES:
+            logger.warning("Job %s: %s", job.id, reason)
+        self._record(job, mlflow_error=reason)
+
+    def _refuse_delete(self, job: JobRow, reason: str) -> None:
+        """Lists the job again, since its folder may hold the only copy of its model."""
+        shown = {"deleted": False, "delete_refused": True, "error": job.error}
         with self.database.begin() as session:
-            session.execute(update(JobRow).where(JobRow.id == job.id).values(values))
+            transitions.move(session, job, State(job.state), f"not deleted, since {reason}", **shown)
+        job.delete_refused = True
+
+    def _record(self, job: JobRow, **values: Any) -> None:
+        if changes := {name: value for name, value in values.items() if getattr(job, name) != value}:
+            with self.database.begin() as session:
+                session.execute(update(JobRow).where(JobRow.id == job.id).values(changes))
+            for name, value in changes.items():
+                setattr(job, name, value)
+
+
+def _cause(error: Exception) -> str:
+    """One short line of printable text, since an error can quote a proxy's whole page."""
+    line = " ".join(str(error).split()) or type(error).__name__
+    return "".join(filter(str.isprintable, line))[:REASON_LENGTH].rstrip(".")

@@ -51,13 +51,13 @@ class Reconciler:
         self._remove_deleted()
 
     def _remove_deleted(self) -> None:
-        """A job's files stay until MLflow has its events, and its rows until its run has been closed."""
+        """A deleted job's files and rows stay until the mirror has seen that MLflow has it all."""
         holding = select(AttemptRow.job_id).where(AttemptRow.ended_at.is_(None))
         with self.database() as session:
             jobs = session.scalars(select(JobRow).where(DELETED, JobRow.id.not_in(holding))).all()
         for job in jobs:
             folder, closed = self.settings.job_folder(job.id), job.mirrored_version == job.version
-            if closed or job.mirrored_offset >= folder.events.size():
+            if closed:
                 shutil.rmtree(folder.path, ignore_errors=True)
             else:  # A full disk may be what holds MLflow up, so `dpl gc` must not wait for it.
                 for each in (folder.path, *SweepFolder(folder.path).trials.glob("*")):

@@ -59,11 +59,16 @@ class JobRow(Table):
     error: Mapped[dict[str, Any] | None]
     mlflow_experiment_id: Mapped[str | None] = mapped_column(String(64))
     mlflow_run_id: Mapped[str | None] = mapped_column(String(64))
-    mirrored_version: Mapped[int] = mapped_column(default=0)
+    mlflow_error: Mapped[str | None] = mapped_column(Text)  # Why MLflow lacks a part of the job.
+    mirrored_version: Mapped[int] = mapped_column(default=0)  # The last version that MLflow has in full.
+    # How far into the event log MLflow has the metrics, and how far it has the artifacts.
     mirrored_offset: Mapped[int] = mapped_column(BigInteger, default=0)
+    uploaded_offset: Mapped[int] = mapped_column(BigInteger, server_default="0")
     setbacks: Mapped[int] = mapped_column(server_default="0")  # With `furthest`, a `Setbacks`.
     furthest: Mapped[float] = mapped_column(server_default="0")
     deleted: Mapped[bool] = mapped_column(server_default=false())  # Hidden, until its workers are gone.
+    # A deletion was undone since MLflow lacks a part of the job. The next one does not wait for MLflow.
+    delete_refused: Mapped[bool] = mapped_column(server_default=false())
 
 
 class TransitionRow(Table):

@@ -71,10 +71,12 @@ def test_a_job_spans_two_nodes_and_outlives_one_and_a_node_without_the_data_is_n
     assert job["mlflow"]["url"].startswith("http://127.0.0.1:5050/")
     run = httpx.get(
         f"http://{ADDRESSES['mlflow']}:5000/api/2.0/mlflow/runs/get?run_id={job['mlflow']['run_id']}",
-        headers={"Host": "127.0.0.1:5050"},  # As through the published port.
+        # The host is as through the published port.
+        headers={"Host": "127.0.0.1:5050", "Authorization": api.http.headers["Authorization"]},
         trust_env=False,
     )
     assert run.json()["run"]["info"]["status"] == "FINISHED"
+    assert httpx.get(run.url, headers={"Host": "127.0.0.1:5050"}, trust_env=False).status_code == 401
 
 
 def test_a_node_without_the_store_is_named(stack, api, scenes):

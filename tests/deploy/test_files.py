@@ -53,6 +53,18 @@ def test_every_pod_is_unprivileged_and_finds_its_volumes(manifests):
             assert ("PersistentVolumeClaim", claims[mount["name"]]) in manifests
 
 
+def test_mlflow_asks_for_the_token_that_the_api_sends_it(manifests):
+    def variables(name):
+        [container] = manifests["Deployment", name]["template"]["spec"]["containers"]
+        return {each["name"]: each.get("valueFrom") for each in container["env"]}
+
+    services = yaml.safe_load((REPOSITORY / "docker-compose.yml").read_text())["services"]
+    assert services["mlflow"]["environment"]["DPL_TOKEN"] == "${DPL_TOKEN}"
+    assert services["api"]["environment"]["DPL_MLFLOW_TOKEN"] == "${DPL_TOKEN}"
+    api = variables("dpl-api")
+    assert variables("dpl-mlflow")["DPL_TOKEN"] == api["DPL_MLFLOW_TOKEN"] == api["DPL_TOKEN"]
+
+
 def test_the_apis_settings_are_real_and_describe_the_worker_group(manifests, monkeypatch):
     [api] = manifests["Deployment", "dpl-api"]["template"]["spec"]["containers"]
     for variable in api["env"]:

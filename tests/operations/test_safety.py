@@ -22,7 +22,7 @@ def test_no_secret_reaches_a_log_an_error_or_mlflow(service, scenes, postgres):
 
     [own_log], rays_logs = (
         service.home.parent.glob("*.log"),
-        service.home / "ray/temporary/session_latest/logs",
+        service.home / "ray/temporary/ray/session_latest/logs",
     )
     files = {own_log, *service.home.rglob("*"), *rays_logs.rglob("*")} - set(tokens)
     assert {"mlflow.db", "job.log", "raylet.out"} <= {path.name for path in files}
@@ -57,6 +57,7 @@ def test_mlflow_serves_its_own_page_but_not_a_name_that_was_pointed_at_loopback(
 
     def search(origin):
         headers = {"Origin": origin, "Host": origin.removeprefix("http://")}
+        headers["Authorization"] = service.http.headers["Authorization"]
         path = "/ajax-api/2.0/mlflow/experiments/search"
         return httpx.post(url + path, json={"max_results": 1}, headers=headers, trust_env=False).status_code
 

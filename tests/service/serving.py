@@ -12,6 +12,7 @@ from pathlib import Path
 
 import httpx
 import psutil
+import pytest
 
 from dpl_core.store.folders import JobFolder
 from tests.helpers import DPL, wait_for, weight_digests
@@ -95,6 +96,7 @@ class Api:
 class Served(Api):
     process: subprocess.Popen
     addresses: dict
+    mlflow_link: str
 
     def holdings(self):
         """Ray's living actors and placement groups, but for those that it keeps for the cluster's life."""
@@ -144,7 +146,7 @@ def send(processes, number=signal.SIGKILL):
 
 @contextmanager
 def serve(home, root, *flags, **settings):
-    """`settings` become `DPL_*` variables."""
+    """`settings` become `DPL_*` variables. Meanwhile MLflow's clients in this process send its token."""
     output = home.with_name(f"{home.name}-{uuid.uuid4().hex[:6]}.log")
     environment = os.environ | {
         f"DPL_{name.upper()}": str(value) for name, value in settings.items() if value
@@ -158,9 +160,15 @@ def serve(home, root, *flags, **settings):
         wait_for(lambda: "Ready." in output.read_text() or process.poll() is not None)
         assert process.poll() is None, output.read_text()
         addresses = dict(re.findall(r"^(\w+) +(http\S+)", output.read_text(), re.MULTILINE))
-        headers = {"Authorization": f"Bearer {(home / 'token').read_text()}"}
-        with httpx.Client(base_url=addresses["API"], headers=headers, timeout=60, trust_env=False) as http:
-            yield Served(http, home, process, addresses)
+        link, token = addresses["MLflow"], (home / "token").read_text()
+        addresses["MLflow"] = link.partition("/?")[0]
+        headers = {"Authorization": f"Bearer {token}"}
+        with (
+            httpx.Client(base_url=addresses["API"], headers=headers, timeout=60, trust_env=False) as http,
+            pytest.MonkeyPatch.context() as patch,
+        ):
+            patch.setenv("MLFLOW_TRACKING_TOKEN", token)
+            yield Served(http, home, process, addresses, link)
     finally:
         if process.poll() is None:
             os.killpg(process.pid, signal.SIGINT)  # As a terminal's Ctrl-C does.

@@ -121,7 +121,7 @@ def test_a_second_set_of_workers_is_lent_only_while_no_other_job_needs_it(contro
     assert len(controller.settle()) == 2
 
 
-def test_a_deleted_job_is_stopped_and_goes_as_far_as_mlflow_has_caught_up(controller, context, job):
+def test_a_deleted_job_is_stopped_and_goes_only_when_mlflow_has_it_all(controller, context, job):
     job_id = controller.submit(job)
     controller.settle()
     folder = controller.folder(job_id)
@@ -130,10 +130,13 @@ def test_a_deleted_job_is_stopped_and_goes_as_far_as_mlflow_has_caught_up(contro
     controller.http.delete(f"/v1/jobs/{job_id}")
     assert (controller.settle(), folder.path.exists()) == ([], True)
     assert not list(read_holds(context.settings.store))
-    for mirrored in ({"mirrored_offset": folder.events.size()}, {"mirrored_version": JobRow.version}):
+    for mirrored, stays in (
+        ({"mirrored_offset": folder.events.size()}, True),
+        ({"mirrored_version": JobRow.version}, False),
+    ):
         with context.database.begin() as session:
             assert session.execute(update(JobRow).values(mirrored)).rowcount == 1
-        assert (controller.settle(), folder.path.exists()) == ([], False)
+        assert (controller.settle(), folder.path.exists()) == ([], stays)
     with context.database() as session:
         assert session.scalar(select(func.count()).select_from(JobRow)) == 0
 

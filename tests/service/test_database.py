@@ -17,15 +17,17 @@ def test_the_migrations_give_the_tables_that_the_code_expects(context):
         assert compare_metadata(MigrationContext.configure(session.connection()), Table.metadata) == []
 
 
-def test_a_job_stored_under_the_first_migration_is_kept(database_url):
+@pytest.mark.parametrize("revision", ["0001", "0002"])
+def test_a_job_stored_under_an_earlier_migration_is_kept(database_url, revision):
     columns = "id, kind, document, state, version, created_at, updated_at, attempts, log_offset"
     insert = f"""INSERT INTO jobs ({columns}, mirrored_version, mirrored_offset)
-                 VALUES ('old', 'job', :document, 'failed', 3, 1.5, 2.5, 1, 0, 3, 0)"""
-    with open_database(database_url, "0001").begin() as session:
+                 VALUES ('old', 'job', :document, 'failed', 3, 1.5, 2.5, 1, 0, 3, 70)"""
+    with open_database(database_url, revision).begin() as session:
         session.execute(text(insert), {"document": json.dumps({"name": "kept"})})
     with open_database(database_url)() as session:
         job = session.scalars(select(JobRow).where(~JobRow.deleted)).one()
     assert (job.document, job.state, job.version, job.setbacks) == ({"name": "kept"}, "failed", 3, 0)
+    assert (job.uploaded_offset, job.mlflow_error, job.delete_refused) == (70, None, False)
 
 
 def test_a_database_refuses_a_controller_with_another_home(context, tmp_path):

@@ -74,6 +74,48 @@ def test_ray_refuses_whoever_lacks_its_token(service):
     assert httpx.get(f"{service.addresses['Ray']}/api/jobs/", trust_env=False).status_code == 401
 
 
+def test_rays_temporary_folder_is_private(service):
+    folder = (service.home / "ray/temporary").resolve()
+    assert list(folder.glob("ray/session_latest/sockets/*"))
+    assert folder.stat().st_mode & 0o777 == 0o700
+
+
+def test_mlflow_asks_for_the_token_and_the_printed_link_signs_in_without_a_trace(service, first):
+    run = f"{service.addresses['MLflow']}/api/2.0/mlflow/runs/get?run_id={first['mlflow']['run_id']}"
+    token = (service.home / "token").read_text()
+    with httpx.Client(trust_env=False, follow_redirects=True) as browser:
+        assert browser.get(run).status_code == 401
+        assert browser.get(service.mlflow_link).url == f"{service.addresses['MLflow']}/"
+        assert browser.get(run).status_code == 200
+        browser.get(f"{service.addresses['MLflow']}/?token={token}")
+    log = (service.home / "mlflow/server.log").read_text()
+    assert ('"GET / HTTP/1.1" 303' in log, "token=" in log) == (True, False)
+    assert token not in service.mlflow_link
+
+
+@pytest.mark.slow
+def test_a_browser_signs_in_by_the_link_or_the_form_and_sees_the_run(service, first):
+    from playwright.sync_api import sync_playwright
+
+    if not (path := shutil.which("chromium") or shutil.which("google-chrome")):
+        pytest.skip("needs Chromium on the PATH")
+    only_loopback = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=path, args=[only_loopback])
+        by_link, by_form = browser.new_page(), browser.new_page()
+        by_link.goto(service.mlflow_link)
+        assert ("token" in by_link.url, "dpl_mlflow" in by_link.evaluate("document.cookie")) == (False, False)
+        by_link.goto(first["mlflow"]["url"])
+        by_link.get_by_text(first["mlflow"]["run_id"]).first.wait_for(timeout=120_000)
+        by_link.close()
+
+        by_form.goto(first["mlflow"]["url"])
+        assert "dpl serve" in by_form.inner_text("body")
+        by_form.get_by_label("Token").fill((service.home / "token").read_text())
+        by_form.get_by_role("button").click()
+        by_form.get_by_text(first["mlflow"]["run_id"]).first.wait_for(timeout=120_000)
+
+
 def test_mlflow_has_the_job_as_one_run_with_nested_stages(first, mlflow, finished):
     run, scores = mlflow.get_run(first["mlflow"]["run_id"]), first["result"]["scores"]
     assert (run.info.run_name, run.info.status, run.data.params["steps.source"]) == ("first", "FINISHED", "4")
@@ -96,7 +138,7 @@ def test_mlflow_has_the_job_as_one_run_with_nested_stages(first, mlflow, finishe
 
 
 def test_mirroring_the_same_events_again_adds_nothing(service, first, mlflow):
-    experiment_id, run_id = open_run(mlflow, first["id"], first["job"], 0)
+    experiment_id, run_id = open_run(mlflow, "dpl", first["id"], first["job"], 0)
     runs_before, folder = len(mlflow.search_runs([experiment_id])), JobFolder(Path(first["folder"]))
     mirror = JobMirror(mlflow, experiment_id, run_id, first["job"], folder, Store(service.home / "store"))
     mirror.mirror([event for _, event in folder.events.read() if event.get("stage") == "source"])

@@ -19,9 +19,19 @@ from dpl_core.store.events import Event
 from dpl_core.store.files import read_json
 from dpl_core.store.folders import JobFolder
 from dpl_core.store.stages import PICTURE, RECORD, Store
-from workers.tracking.runs import find_or_create, log_result, loss_metrics, metric, params
+from workers.tracking.runs import find_or_create, log_result, loss_metrics, metric, params, upload_result
 
-MODEL_REQUIREMENTS = ("numpy", "opencv-python-headless", "pillow", "pydantic", "safetensors", "timm", "torch")
+MODEL_REQUIREMENTS = (
+    "imagecodecs",
+    "numpy",
+    "opencv-python-headless",
+    "pillow",
+    "pydantic",
+    "safetensors",
+    "tifffile",
+    "timm",
+    "torch",
+)
 
 
 @dataclass
@@ -35,6 +45,7 @@ class JobMirror:
     stage_runs: dict[str, str] = field(default_factory=dict)
 
     def mirror(self, events: Sequence[Event]) -> None:
+        """Logs the events' parameters, metrics and tags. `upload` sends their artifacts."""
         wanted = (event for event in events if event["type"] != "progress")
         for (kind, _), group in groupby(wanted, lambda event: (event["type"], event.get("key"))):
             first, *rest = group
@@ -51,14 +62,33 @@ class JobMirror:
                 case "stage_finished":
                     self._finish_stage(first)
                 case "results_written":
-                    self._log_results(first)
+                    log_result(self.client, self.run_id, self.folder, first)
+
+    def upload(self, event: Event) -> None:
+        """Sends the artifacts that an event announces."""
+        match event["type"]:
+            case "settled":
+                self.client.log_dict(self.run_id, {"choices": event["choices"]}, "choices.json")
+            case "stage_finished" if (picture := self.store.folder(event["key"]) / PICTURE).exists():
+                self.client.log_artifact(self._stage_run(event), str(picture))
+                self.client.log_artifact(self.run_id, str(picture), f"pictures/{event['stage']}")
+            case "results_written":
+                upload_result(self.client, self.run_id, self.folder)
+                with tempfile.TemporaryDirectory() as scratch:
+                    _save_pyfunc(self.folder.model, Path(scratch, "model"))
+                    self.client.log_artifacts(self.run_id, str(Path(scratch, "model")), "model")
+
+    def lacks_model(self) -> bool:
+        """Whether the job's model has a file of which the run has no whole copy."""
+        files = {(path.name, path.stat().st_size) for path in self.folder.model.glob("*") if path.is_file()}
+        copies = self.client.list_artifacts(self.run_id, "model/data/model") if files else []
+        return not files <= {(Path(copy.path).name, copy.file_size) for copy in copies}
 
     def _log_choices(self, event: Event) -> None:
         """MLflow lets no parameter change, so only the artifact follows a job whose data was replaced."""
         logged = self.client.get_run(self.run_id).data.params
         new = [param for param in params(event["settings"]) if param.key not in logged]
         self.client.log_batch(self.run_id, params=new)
-        self.client.log_dict(self.run_id, {"choices": event["choices"]}, "choices.json")
 
     def _stage_run(self, event: Event) -> str:
         key = event["key"]
@@ -93,17 +123,8 @@ class JobMirror:
                 ]
             metrics = [metric(name, value, event) for name, value in figures.items()]
             self.client.log_batch(run_id, metrics=metrics, params=params(record["recipe"]))
-        if (folder / PICTURE).exists():
-            self.client.log_artifact(run_id, str(folder / PICTURE))
-            self.client.log_artifact(self.run_id, str(folder / PICTURE), f"pictures/{event['stage']}")
         self.client.set_tag(run_id, "dpl.cached", event["cached"])
         self.client.set_terminated(run_id, "FINISHED", end_time=int(event["time"] * 1000))
-
-    def _log_results(self, event: Event) -> None:
-        log_result(self.client, self.run_id, self.folder, event)
-        with tempfile.TemporaryDirectory() as scratch:
-            _save_pyfunc(self.folder.model, Path(scratch, "model"))
-            self.client.log_artifacts(self.run_id, str(Path(scratch, "model")), "model")
 
 
 def _save_pyfunc(model: Path, path: Path) -> None:

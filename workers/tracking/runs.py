@@ -6,25 +6,26 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from mlflow.entities import Metric, Param
+from mlflow.entities import Metric, Param, ViewType
 from mlflow.exceptions import MlflowException
 
 from dpl_core.store.events import Event
 from dpl_core.store.files import read_json
 from dpl_core.store.folders import JobFolder
 
-EXPERIMENT = "dpl"
 MAX_PARAM_LENGTH = 6000
 RUN_STATUS = {"succeeded": "FINISHED", "failed": "FAILED", "cancelled": "KILLED", "stopped": "KILLED"}
 BY_CLASS = ("iou", "predicted_shares", "class_accuracy")
 
 
-def open_run(client: Any, job_id: str, document: dict[str, Any], created_at: float) -> tuple[str, str]:
+def open_run(
+    client: Any, experiment_name: str, job_id: str, document: dict[str, Any], created_at: float
+) -> tuple[str, str]:
     """The ids of the job's experiment and run, which are made if need be."""
-    experiment = client.get_experiment_by_name(EXPERIMENT)
+    experiment = client.get_experiment_by_name(experiment_name)
     if experiment and experiment.lifecycle_stage == "deleted":
         client.restore_experiment(experiment.experiment_id)
-    experiment_id = experiment.experiment_id if experiment else client.create_experiment(EXPERIMENT)
+    experiment_id = experiment.experiment_id if experiment else client.create_experiment(experiment_name)
     # Without this the UI takes the experiment for one about language models, and hides the runs.
     client.set_experiment_tag(experiment_id, "mlflow.experimentKind", "custom_model_development")
     run_id = find_or_create(client, experiment_id, document["name"], created_at, {"dpl.job": job_id})
@@ -32,11 +33,22 @@ def open_run(client: Any, job_id: str, document: dict[str, Any], created_at: flo
     return experiment_id, run_id
 
 
-def is_gone(error: Exception) -> bool:
-    """Whether someone has deleted the run, so that trying again is of no use."""
-    return isinstance(error, MlflowException) and (
-        error.error_code == "RESOURCE_DOES_NOT_EXIST" or "must be in the 'active' state" in error.message
-    )
+def restore_run(client: Any, run_id: str) -> bool:
+    """Undoes any deletion of a run, its experiment or its nested runs. False if MLflow has lost the run."""
+    try:
+        run = client.get_run(run_id).info
+    except MlflowException as error:
+        if error.error_code == "RESOURCE_DOES_NOT_EXIST":
+            return False
+        raise
+    if run.lifecycle_stage == "deleted":
+        if client.get_experiment(run.experiment_id).lifecycle_stage == "deleted":
+            client.restore_experiment(run.experiment_id)
+        client.restore_run(run_id)
+    nested = f"tags.`mlflow.parentRunId` = '{run_id}'"
+    for each in client.search_runs([run.experiment_id], nested, ViewType.DELETED_ONLY):
+        client.restore_run(each.info.run_id)
+    return True
 
 
 def metric_names(classes: Sequence[str]) -> dict[str, str]:
@@ -105,6 +117,9 @@ def log_result(client: Any, run_id: str, folder: JobFolder, event: Event) -> Non
     result = read_json(folder.result)
     client.log_batch(run_id, metrics=list(_result_metrics(result, event)))
     client.set_tag(run_id, "mlflow.note.content", result["verdict"])
+
+
+def upload_result(client: Any, run_id: str, folder: JobFolder) -> None:
     for path in filter(Path.exists, (folder.result, folder.report, folder.scores)):
         client.log_artifact(run_id, str(path))
 
@@ -113,7 +128,9 @@ def find_or_create(
     client: Any, experiment_id: str, name: str, started_at: float, tags: dict[str, str]
 ) -> str:
     query = " and ".join(f"tags.`{tag}` = '{value}'" for tag, value in tags.items())
-    if found := client.search_runs([experiment_id], query, max_results=1):
+    if found := client.search_runs([experiment_id], query, ViewType.ALL, max_results=1):
+        if found[0].info.lifecycle_stage == "deleted":
+            client.restore_run(found[0].info.run_id)
         return found[0].info.run_id
     return client.create_run(experiment_id, int(started_at * 1000), tags, name).info.run_id
 
