@@ -11,6 +11,24 @@ from typing import Any, ClassVar
 
 from pydantic import BaseModel
 
+# A field that has a default enters a key only when it differs from that default. So adding a setting moves no
+# stored stage, provided that its default means "as before" and never changes; presets are free to change.
+# The fields below are the exceptions: stage store 1 hashed them at any value. Nothing is ever added here.
+_ALWAYS_KEYED = {
+    "Adversarial": "weight width learning_rate",
+    "Architecture": "head early_stride",
+    "Augmentation": "flip zoom colour",
+    "Consistency": "teacher confidence class_mix colour mask",
+    "Images": "stretch",
+    "Label": "correction fusion",
+    "Threshold": "max_images",
+    "TrainSegmenter": "calibration partner",
+    "Training": "batch crop optimizer learning_rate head_multiplier bias_multiplier weight_decay tuned "
+    "warmup_steps decay_power horizon drop_every class_balance rare_classes batch_norm",
+    "TranslatorSettings": "network width batch crop learning_rate cycle_weight identity_weight flip pool",
+    "Voter": "weight",
+}
+
 
 @dataclass(frozen=True, eq=False)
 class Stage:
@@ -51,15 +69,22 @@ def with_inputs(wanted: Iterable[Stage]) -> tuple[Stage, ...]:
 
 
 def _keyed_fields(instance: Any) -> dict[str, Any]:
-    return {part.name: _keyed(getattr(instance, part.name)) for part in fields(instance) if part.compare}
+    if isinstance(instance, BaseModel):
+        defaults = {name: part.default for name, part in type(instance).model_fields.items()}
+    else:
+        defaults = {part.name: part.default for part in fields(instance) if part.compare}
+    always = _ALWAYS_KEYED.get(type(instance).__name__, "").split()
+    return {
+        name: _keyed(value)
+        for name, default in defaults.items()
+        if (value := getattr(instance, name)) != default or name in always
+    }
 
 
 def _keyed(value: Any) -> Any:
     if isinstance(value, Stage):
         return value.key
-    if isinstance(value, BaseModel):
-        return _keyed(value.model_dump())
-    if is_dataclass(value):
+    if isinstance(value, BaseModel) or is_dataclass(value):
         return _keyed_fields(value)
     if isinstance(value, dict):
         return {name: _keyed(item) for name, item in value.items()}
