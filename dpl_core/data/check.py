@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from dpl_core.data.images import white_level_problem
+from dpl_core.data.intensity import FULL_SCALE, SampleRange, Scaling, robust_scaling, scaling_problem
 from dpl_core.data.listing import Roots, require_present
 from dpl_core.data.sets import HeldOutLabels, Images, SourceLabels
 from dpl_core.data.survey import Survey, survey
@@ -16,6 +16,7 @@ from dpl_core.plan.start import require_usable_start
 from dpl_core.store.models import DESCRIPTION_FILE, SEGMENTER_FILE
 
 CheckProgress = Callable[[str, int, int], None]  # Role, files done, files in all.
+ScalingRule = Callable[[SampleRange | None], Scaling]
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,7 @@ class JobData:
     test: HeldOutLabels | None
     binary_masks: bool | None  # Whether 255 is the second class. None if only the source's mapping says so.
     findings: dict[str, Any]
+    float_samples: bool = False  # Whether the target's images need float32.
 
     def at_size(self, job: Job) -> "JobData":
         """The check leaves images at their own sizes, since `auto` chooses the working size after it."""
@@ -46,6 +48,7 @@ class Check:
     job: Job
     surveys: dict[str, Survey]
     problems: list[str]
+    scalings: dict[str, Scaling]  # Of the source and the target. Held-out images take the target's.
 
     def findings(self) -> dict[str, Any]:
         """The JSON of `dpl check`."""
@@ -65,7 +68,9 @@ class Check:
             raise InputError(*self.problems)
         target = self.surveys["target"]
         held_out = {
-            role: found.labels(HeldOutLabels, target.white_level)
+            role: found.labels(
+                HeldOutLabels, self.scalings["target"] if target.ranges else _full_scale(found)
+            )
             if (found := self.surveys.get(role))
             else None
             for role in ("audit", "validation", "test")
@@ -73,10 +78,11 @@ class Check:
         source = self.surveys["source"]
         white_is_second = source.legend.indexes.get("255") == 1
         return JobData(
-            source.labels(SourceLabels),
-            target.images(),
+            source.labels(SourceLabels, self.scalings["source"]),
+            target.images(self.scalings["target"]),
             binary_masks=source.binary or (None if white_is_second else False),
             findings=self.findings(),
+            float_samples=any(each.is_float for each in target.ranges),
             **held_out,
         )
 
@@ -90,8 +96,9 @@ class Check:
         for role, found in self.surveys.items():
             if found.skipped and role != "audit":
                 yield f"{role}: {len(found.skipped):,} invalid files are left out"
-            if found.white_level and role in ("source", "target"):
-                yield f"{role}: 16-bit images are read with white at {found.white_level}"
+            if found.ranges and role in self.scalings:
+                black, white = self.scalings[role].limits
+                yield f"{role}: images of over 8 bits are read with black at {black:g} and white at {white:g}"
         if shared := _shared(self.surveys, "target", "source"):
             yield f"target: {len(shared):,} of its images are also source images (such as {shared[0]})"
         for role in ("source", "target"):
@@ -102,9 +109,14 @@ class Check:
                 )
 
 
-def check_job(job: Job, roots: Roots = None, progress: CheckProgress = lambda *_: None) -> Check:
+def check_job(
+    job: Job,
+    roots: Roots = None,
+    progress: CheckProgress = lambda *_: None,
+    scale: ScalingRule = robust_scaling,
+) -> Check:
     if problems := path_problems(job, roots):
-        return Check(job, {}, problems)
+        return Check(job, {}, problems, {})
     surveys: dict[str, Survey] = {}
     for role, data in job.data().items():
         classes = None if role == "target" else job.classes
@@ -116,7 +128,8 @@ def check_job(job: Job, roots: Roots = None, progress: CheckProgress = lambda *_
         binary, report = surveys["source"].binary, partial(progress, "audit")
         surveys["audit"] = survey(audited, job.classes, binary=binary, roots=roots, progress=report)
     problems = [f"{role}: {problem}" for role, found in surveys.items() for problem in found.problems]
-    return Check(job, surveys, problems or list(_misfits(job, surveys)))
+    scalings = {role: scale(surveys[role].sample_range) for role in ("source", "target")}
+    return Check(job, surveys, problems or list(_misfits(job, surveys, scalings["target"])), scalings)
 
 
 def path_problems(job: Job, roots: Roots) -> list[str]:
@@ -145,7 +158,7 @@ def require_paths(job: Job, roots: Roots) -> None:
         raise InputError(*problems)
 
 
-def _misfits(job: Job, surveys: dict[str, Survey]) -> Iterator[str]:
+def _misfits(job: Job, surveys: dict[str, Survey], scaling: Scaling) -> Iterator[str]:
     if sum(map(bool, surveys["source"].pixels or [])) < 2:
         yield "source: the masks show only one class, which is too few. Check 'mapping' or 'table'."
     for role, found in surveys.items():
@@ -162,8 +175,19 @@ def _misfits(job: Job, surveys: dict[str, Survey]) -> Iterator[str]:
             counts = zip(job.classes, held_out.pixels or [], strict=True)
             if not any(count for name, count in counts if name.casefold() in scored):
                 yield f"{role}: none of 'score_classes' occurs in the masks; list a class that does"
-            if problem := white_level_problem(held_out.brightest, surveys["target"].white_level):
+            own, targets = held_out.sample_range, surveys["target"].sample_range
+            if problem := scaling_problem(own, scaling):
                 yield f"{role}: {problem}"
+            elif own and targets and own.span < targets.span / 8:
+                yield (
+                    f"{role}: samples run from {own.low:g} to {own.high:g}, and the target's from "
+                    f"{targets.low:g} to {targets.high:g}; use the same units and depth"
+                )
+
+
+def _full_scale(held_out: Survey) -> Scaling:
+    """Beside an 8-bit target, held-out images pass the check only if they are 8-bit or fill all 16 bits."""
+    return Scaling(FULL_SCALE if held_out.ranges else None)
 
 
 def _shared(surveys: dict[str, Survey], role: str, *others: str) -> list[str]:

@@ -10,7 +10,6 @@ from dpl_core.data.decoding import opened, samples, stored_maximum, upright
 from dpl_core.data.problems import Fault, FileError
 
 MIN_SIDE = 32
-WHITE_LEVELS = (255, 1023, 4095, 16383, 65535)
 
 
 def read_image(path: Path) -> np.ndarray:
@@ -34,25 +33,6 @@ def as_rgb(pixels: np.ndarray) -> np.ndarray:
     if pixels.dtype == np.uint16 and not (pixels % 257).any():
         return (pixels // 257).astype(np.uint8)
     return pixels
-
-
-def white_level_for(brightest: int) -> int:
-    """Sensors put 10, 12 or 14 bits into 16-bit files; the brightest sample of a domain tells which."""
-    return next(level for level in WHITE_LEVELS if brightest <= level)
-
-
-def white_level_problem(brightest: int | None, model_level: int | None) -> str | None:
-    """16-bit images need a white level: the model's or, if they fill the range, 65535."""
-    if brightest is None or (model_level is None and brightest > WHITE_LEVELS[-2]):
-        return None
-    if model_level is None:
-        return (
-            f"16-bit samples reach only {brightest}, and the model is trained on 8-bit images, "
-            "so white is unknown; convert these to 8 bits"
-        )
-    if brightest > 4 * model_level:
-        return f"samples reach {brightest}, and the model's white is {model_level}; use the same bit depth"
-    return None
 
 
 def to_unit_range(pixels: np.ndarray, white_level: int | None) -> np.ndarray:

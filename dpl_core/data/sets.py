@@ -10,6 +10,7 @@ import numpy as np
 
 from dpl_core.data.decoding import content_digest
 from dpl_core.data.images import read_image, resize_image, working_size
+from dpl_core.data.intensity import Scaling
 from dpl_core.data.masks import Legend, read_mask
 from dpl_core.data.problems import FileError
 from dpl_core.errors import InputError
@@ -32,6 +33,7 @@ class Images:
     folder: Path = field(compare=False)
     files: tuple[File, ...] = field(compare=False, repr=False)
     stretch: bool = False
+    window: tuple[float, float] | None = None  # With `white_level`, a `Scaling`.
 
     def __len__(self) -> int:
         return len(self.files)
@@ -44,8 +46,9 @@ class Images:
         return working_size(self.files[index].size, self.size, self.stretch)
 
     def read(self, index: int) -> np.ndarray:
-        """[H, W, 3] at the working size."""
-        return resize_image(_unchanged(self.folder, self.files[index], read_image), self.size_at(index))
+        """[H, W, 3] integers at the working size, with white at `white_level`."""
+        pixels = _unchanged(self.folder, self.files[index], read_image)
+        return resize_image(Scaling(self.white_level, self.window).apply(pixels), self.size_at(index))
 
 
 @dataclass(frozen=True)
@@ -89,5 +92,5 @@ def _unchanged(folder: Path, file: File, read: Callable[[Path], np.ndarray]) -> 
     except FileError as error:
         raise InputError(f"{error.example(path)} could be read when the job began; restore it") from None
     if content_digest(pixels) != file.digest:
-        raise InputError(f"{path} has changed since the job began; run the job again to use the new data")
+        raise InputError(f"{path} has changed since the job began; restore it, or start a new job")
     return pixels

@@ -10,12 +10,14 @@ from typing import TypeVar
 import numpy as np
 
 from dpl_core.data.decoding import content_digest
-from dpl_core.data.images import read_image, size_of, white_level_for
+from dpl_core.data.images import read_image, size_of
+from dpl_core.data.intensity import SampleRange, Scaling, joint_range, sample_range
 from dpl_core.data.layouts import list_files, locate
 from dpl_core.data.legends import ValueTally, class_indexes, named_values, only_black_and_white
 from dpl_core.data.listing import UNSUPPORTED, Listing, Roots, extension, require_inside
 from dpl_core.data.masks import Legend, Mask, read_mask
 from dpl_core.data.pairing import pair
+from dpl_core.data.predictions import without_predictions
 from dpl_core.data.problems import Fault, Faults, FileError
 from dpl_core.data.sets import File, Images, Labels, joint_digest
 from dpl_core.data.tables import read_table
@@ -41,7 +43,7 @@ class Survey:
     classes: int = 0
     pixels: list[int] | None = None
     binary: bool = False
-    brightest: int | None = None  # Among the 16-bit images.
+    ranges: list[SampleRange] = field(default_factory=list)  # Of the images that are not 8-bit.
     image_folder: Path = Path()
     mask_folder: Path = Path()
     legend: Legend = field(default_factory=lambda: Legend({}))
@@ -49,26 +51,26 @@ class Survey:
     mask_files: list[File] = field(default_factory=list)
 
     @property
-    def white_level(self) -> int | None:
-        return None if self.brightest is None else white_level_for(self.brightest)
+    def sample_range(self) -> SampleRange | None:
+        return joint_range(self.ranges)
 
     def _order(self) -> list[int]:
         return sorted(range(len(self.image_files)), key=lambda index: self.image_files[index].digest)
 
-    def images(self, white_level: int | None = None) -> Images:
-        """`white_level` is the model's, where that should overrule this set's own."""
+    def images(self, scaling: Scaling) -> Images:
         files = tuple(self.image_files[index] for index in self._order())
-        return Images(joint_digest(files), None, white_level or self.white_level, self.image_folder, files)
+        digest = joint_digest(files)
+        return Images(digest, None, scaling.white_level, self.image_folder, files, window=scaling.window)
 
-    def labels(self, kind: type[Kind], white_level: int | None = None) -> Kind:
+    def labels(self, kind: type[Kind], scaling: Scaling) -> Kind:
         files = tuple(self.mask_files[index] for index in self._order())
-        return kind(joint_digest(files), self.images(white_level), self.legend, self.mask_folder, files)
+        return kind(joint_digest(files), self.images(scaling), self.legend, self.mask_folder, files)
 
 
 @dataclass(frozen=True)
 class _Reading:
     image: File | None
-    brightest: int | None
+    sample_range: SampleRange | None
     mask: File | None
     content: Mask | None
     errors: list[tuple[Path, FileError]]
@@ -87,6 +89,11 @@ def survey(
     try:
         places = locate(data, roots)
         images, masks = list_files(places, roots, labelled=classes is not None)
+        listed, images = len(images.names), without_predictions(images)
+        if len(images.names) < listed:
+            found.notes.append(
+                f"{listed - len(images.names):,} files that `dpl predict` wrote are passed over"
+            )
         found.image_folder = images.folder
         if classes is None or masks is None:
             unpaired = [(name, None) for name in images.names]
@@ -144,7 +151,7 @@ def _read_all(
     same_size: bool,
 ) -> None:
     resized = 0
-    readings = _in_threads(lambda names: _read(found, *names), pairs)
+    readings = in_threads(lambda names: _read(found, *names), pairs)
     for done, reading in enumerate(readings, start=1):
         progress(done, len(pairs))
         image, mask, errors = reading.image, reading.mask, reading.errors
@@ -162,21 +169,20 @@ def _read_all(
         if image and not errors and (mask or tally is None):
             found.image_files.append(image)
             found.mask_files += [mask] if mask else []
-            if reading.brightest is not None:
-                found.brightest = max(found.brightest or 0, reading.brightest)
+            found.ranges += [reading.sample_range] if reading.sample_range else []
     if resized and not same_size:
         found.notes.append(f"{resized:,} masks differ in size from their images, and are resized to fit")
 
 
 def _read(found: Survey, image_name: str, mask_name: str | None) -> _Reading:
-    image = brightest = mask = content = None
+    image = samples = mask = content = None
     errors = []
     try:
         if extension(image_name) in UNSUPPORTED:
             raise FileError(Fault.UNSUPPORTED)
         pixels = read_image(found.image_folder / image_name)
         image = File(image_name, content_digest(pixels), size_of(pixels))
-        brightest = int(pixels.max()) if pixels.dtype == np.uint16 else None
+        samples = sample_range(pixels)
     except FileError as error:
         errors.append((found.image_folder / image_name, error.with_traceback(None)))
     if mask_name:
@@ -187,7 +193,7 @@ def _read(found: Survey, image_name: str, mask_name: str | None) -> _Reading:
             )
         except FileError as error:
             errors.append((found.mask_folder / mask_name, error.with_traceback(None)))
-    return _Reading(image, brightest, mask, content, errors)
+    return _Reading(image, samples, mask, content, errors)
 
 
 def _counts(found: Survey, mask: Mask) -> bytes:
@@ -203,7 +209,7 @@ def _size_error(image: File, mask: File) -> FileError:
     return FileError(Fault.SIZES, detail + turned)
 
 
-def _in_threads(work: Callable[[Item], Outcome], items: Sequence[Item]) -> Iterator[Outcome]:
+def in_threads(work: Callable[[Item], Outcome], items: Sequence[Item]) -> Iterator[Outcome]:
     """In order, and a few at a time: `map` alone would hold every decoded mask."""
     with ThreadPoolExecutor(THREADS) as pool:
         for start in range(0, len(items), 4 * THREADS):

@@ -8,12 +8,12 @@ import warnings
 from contextlib import redirect_stdout
 from pathlib import Path
 
-import numpy as np
 import onnx
 import onnxruntime
 import torch
 
 from dpl_core.data.images import MIN_SIDE
+from dpl_core.data.intensity import FULL_SCALE
 from dpl_core.errors import WorkError
 from dpl_core.results.model import Model
 from dpl_core.store.files import replacing
@@ -63,7 +63,7 @@ def _parse(graph: str, like: onnx.ModelProto) -> onnx.ModelProto:
 
 
 def _preprocessing(description: Description) -> str:
-    """`working_size`, `resize_image` and `to_unit_range`, in ONNX's text syntax."""
+    """`Scaling.apply`, `working_size`, `resize_image` and `to_unit_range`, in ONNX's text syntax."""
     if description.size and description.stretch:
         width, height = description.size
         scale = f"""
@@ -77,8 +77,11 @@ def _preprocessing(description: Description) -> str:
             scale = Sqrt(ratio)"""
     else:
         scale = "scale = Constant<value = double {1}>()"
+    scaling = description.scaling
+    black, white = scaling.limits
+    gain = FULL_SCALE / (white - black) if scaling.window else 1
     return f"""
-        preprocessing ({"uint16" if description.white_level else "uint8"}[N, H, W, 3] images)
+        preprocessing ({description.input_type.removesuffix("32")}[N, H, W, 3] images)
             => (float[N, 3, h, w] resized, int64[2] own_size) {{
             own_size = Shape<start = 1, end = 3>(images)
             sides = Cast<to = 11>(own_size)
@@ -90,7 +93,16 @@ def _preprocessing(description: Description) -> str:
             nudged = Add(scaled, half)
             rounded = Cast<to = 7>(nudged)
             working_size = Max(rounded, shortest)
-            floats = Cast<to = 1>(images)
+            black = Constant<value = float {{{black:.9e}}}>()
+            gain = Constant<value = float {{{gain:.9e}}}>()
+            zero = Constant<value = float {{0}}>()
+            ceiling = Constant<value = float {{{scaling.ceiling}}}>()
+            samples = Cast<to = 1>(images)
+            missing = IsNaN(samples)
+            filled = Where(missing, black, samples)
+            lifted = Sub(filled, black)
+            stretched = Mul(lifted, gain)
+            floats = Clip(stretched, zero, ceiling)
             planes = Transpose<perm = [0, 3, 1, 2]>(floats)
             leading = Shape<end = 2>(planes)
             working_shape = Concat<axis = 0>(leading, working_size)
@@ -112,10 +124,14 @@ _POSTPROCESSING = """
 
 def _verify(model: Model, path: Path) -> None:
     """At a size that the exporter never saw, since a backbone can bake its example's size into the graph."""
-    white_level = model.description.white_level
+    description = model.description
+    black, white = description.scaling.limits if description.white_level else (0, 255)
     noise = torch.rand(1, 3, 6, 9, generator=torch.Generator().manual_seed(0))
     smooth = torch.nn.functional.interpolate(noise, (301, 517), mode="bilinear").permute(0, 2, 3, 1).numpy()
-    images = (smooth * (white_level or 255)).astype(np.uint16 if white_level else np.uint8)
+    images = black + smooth * (white - black)
+    if not description.float_samples:
+        images = images.clip(0, FULL_SCALE)
+    images = images.astype(description.input_type)
     session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
     agreement = (session.run(None, {"images": images})[0][0] == model.predict(images[0])).mean()
     if agreement < MIN_AGREEMENT:

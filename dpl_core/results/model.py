@@ -1,5 +1,6 @@
 """Predicting from a model folder, with no job, store or network."""
 
+import math
 import os
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -9,7 +10,8 @@ import numpy as np
 import torch
 from safetensors import SafetensorError
 
-from dpl_core.data.images import as_rgb, read_image, resize_image, size_of, white_level_problem, working_size
+from dpl_core.data.images import as_rgb, read_image, resize_image, size_of, working_size
+from dpl_core.data.intensity import sample_range, scaling_problem
 from dpl_core.data.problems import FileError
 from dpl_core.errors import InputError
 from dpl_core.networks.building import build_generator, build_segmenter
@@ -21,9 +23,14 @@ from dpl_core.store.models import (
     SEGMENTER_FILE,
     SOURCE_SEGMENTER_FILE,
     Description,
+    SecondPath,
     read_description,
 )
 from dpl_core.training.devices import local_device
+
+# An image with over this many times the pixels of the largest target image may be a mosaic of such images.
+MOSAIC_AREA = 16
+MOSAIC_AREA_OF_WORKING_SIZE = 256  # For a model that does not know its target images' size.
 
 
 @dataclass(frozen=True)
@@ -41,7 +48,7 @@ class Model:
     def predict(
         self, image: np.ndarray | str | os.PathLike[str], *, dual: bool = False, scale: float | None = None
     ) -> np.ndarray:
-        """Class indexes, uint8 [H, W], for a file or an RGB array [H, W, 3] of uint8 or uint16.
+        """Class indexes, uint8 [H, W], for a file or an RGB array [H, W, 3] of uint8, uint16 or floats.
 
         `dual` fuses both paths (DPL-Dual). The network sees the image at the size that it was trained
         on, or at `scale` times its own size, which suits a mosaic of many such images.
@@ -50,6 +57,7 @@ class Model:
         return classify(self.opinions(pixels, dual=dual, scale=scale), size_of(pixels))
 
     def pixels_of(self, image: np.ndarray | str | os.PathLike[str]) -> np.ndarray:
+        """Reads an image, and scales its samples as the target's were in training."""
         if isinstance(image, str | os.PathLike):
             name = str(image)
             try:
@@ -58,16 +66,16 @@ class Model:
                 raise InputError(error.explain(Path(image))) from None
         else:
             name, pixels = "the image", _checked_array(image)
-        brightest = int(pixels.max()) if pixels.dtype == np.uint16 else None
-        if problem := white_level_problem(brightest, self.description.white_level):
+        if problem := scaling_problem(sample_range(pixels), self.description.scaling):
             raise InputError(f"{name}: {problem}")
-        return pixels
+        return self.description.scaling.apply(pixels)
 
     def opinions(self, pixels: np.ndarray, *, dual: bool, scale: float | None = None) -> list[Opinion]:
-        white_level, second_path = self.description.white_level, self.description.dual
+        white_level = self.description.white_level
         width, height = size_of(pixels)
         if scale is None:
             size = working_size((width, height), self.description.size, self.description.stretch)
+            self._refuse_possible_mosaic((width, height), size)
         elif 0 < scale <= 4:
             size = working_size((max(1, round(width * scale)), max(1, round(height * scale))), None)
         else:
@@ -76,8 +84,7 @@ class Model:
         target_path = partial(segment, self.segmenter, self.device, white_level)
         if not dual:
             return [Opinion(pixels, target_path)]
-        if second_path is None:
-            raise InputError(f"{self.folder} has one path only, so it cannot predict with both")
+        second_path = self.require_second_path()
         translated = translate(self._generator, white_level, pixels)
         return [
             Opinion(pixels, target_path, second_path.target_weight),
@@ -87,6 +94,29 @@ class Model:
                 1 - second_path.target_weight,
             ),
         ]
+
+    def require_second_path(self) -> SecondPath:
+        if self.description.dual is None:
+            raise InputError(f"{self.folder} has one path only, so it cannot predict with both")
+        return self.description.dual
+
+    def _refuse_possible_mosaic(self, own: tuple[int, int], working: tuple[int, int]) -> None:
+        """A finer camera and a wider scene both give more pixels. Shrunk, the scene loses its objects."""
+        size, largest, area = self.description.size, self.description.largest_image, math.prod(own)
+        if not size or area <= 2 * math.prod(working):
+            return
+        if area <= (
+            MOSAIC_AREA * math.prod(largest) if largest else MOSAIC_AREA_OF_WORKING_SIZE * math.prod(size)
+        ):
+            return
+        as_trained = f"{math.sqrt(math.prod(size) / math.prod(largest)):.3g}" if largest else "S"
+        as_one_view = math.sqrt(math.prod(working) / area)
+        raise InputError(
+            f"an image of {own[0]}x{own[1]} is far larger than those that the model learnt from, so give its "
+            f"scale: --scale {as_one_view:.3g} if it shows as much as one of them did, "
+            f"or --scale {as_trained} if it is a mosaic of them"
+            + ("" if largest else f", where S is the factor that brings one to {size[0]}x{size[1]}")
+        )
 
     @cached_property
     def segmenter(self) -> Segmenter:
@@ -98,8 +128,7 @@ class Model:
 
     @cached_property
     def _generator(self) -> torch.nn.Module:
-        second_path = self.description.dual
-        assert second_path
+        second_path = self.require_second_path()
         return self._load(build_generator(second_path.generator, second_path.generator_width), GENERATOR_FILE)
 
     def _load(self, network: Network, name: str) -> Network:
@@ -125,8 +154,10 @@ def load_model(folder: str | os.PathLike[str], device: str = "auto") -> Model:
 def _checked_array(image: np.ndarray) -> np.ndarray:
     pixels = np.asarray(image)
     well_shaped = pixels.ndim == 2 or (pixels.ndim == 3 and pixels.shape[2] in (1, 3, 4))
-    if pixels.dtype not in (np.uint8, np.uint16) or not well_shaped or not pixels.size:
+    if pixels.dtype.kind == "f":
+        pixels = pixels.astype(np.float32)
+    if pixels.dtype not in (np.uint8, np.uint16, np.float32) or not well_shaped or not pixels.size:
         raise InputError(
-            f"the image is {pixels.dtype} {list(pixels.shape)}; give uint8 or uint16 [H, W, 3] RGB"
+            f"the image is {pixels.dtype} {list(pixels.shape)}; give uint8, uint16 or float [H, W, 3] RGB"
         )
     return as_rgb(pixels)

@@ -2,6 +2,7 @@
 
 import filecmp
 import logging
+import math
 import shutil
 import tempfile
 from itertools import count
@@ -93,7 +94,10 @@ def _write_model(path: Path, plan: Plan, store: Store, number: int) -> None:
         early_stride=architecture.early_stride,
         size=job.size,
         stretch=job.stretch,
+        largest_image=max((file.size for file in plan.data.target.files), key=math.prod),
         white_level=plan.data.target.white_level,
+        window=plan.data.target.window,
+        float_samples=plan.data.float_samples,
         binary_masks=plan.data.binary_masks,
         dual=second_path,
     )

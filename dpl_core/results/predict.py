@@ -5,26 +5,25 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image
-from PIL.PngImagePlugin import PngInfo
+import torch
 
 from dpl_core.data.images import size_of
 from dpl_core.data.listing import Listing, list_pictures
 from dpl_core.data.pairing import by_stem
 from dpl_core.data.pictures import overlay, viewable
+from dpl_core.data.predictions import is_prediction, without_predictions, write_prediction
 from dpl_core.data.problems import Fault, Faults, FileError
 from dpl_core.data.sets import HeldOutLabels
 from dpl_core.data.survey import Progress, survey
 from dpl_core.errors import InputError
 from dpl_core.method.metrics import confusion_matrix, score, scored_indexes
-from dpl_core.networks.inference import classify
+from dpl_core.networks.inference import Opinion, classify
 from dpl_core.plan.spec import LabelledData, require_classes
 from dpl_core.results.model import Model
 from dpl_core.store.files import replacing
 
-SIGNATURE = "dpl predict"  # In each PNG written here. Only files that carry it are ever replaced.
 
-
+@torch.inference_mode()
 def predict_folder(
     model: Model,
     images: Path,
@@ -36,17 +35,19 @@ def predict_folder(
     progress: Progress = lambda done, total: None,
 ) -> dict[str, Any]:
     """An unreadable image is listed under `problems`, and does not stop the others."""
+    if dual:
+        model.require_second_path()
     folders = [out, overlays] if overlays else [out]
-    listing = _inputs(images, folders)
+    listing = without_predictions(list_pictures(images))
     _refuse_clashes(listing, folders)
     problems: list[str] = []
     for done, name in enumerate(listing.names, start=1):
         try:
-            pixels = model.pixels_of(listing.folder / name)
+            pixels, opinions = _opinions(model, listing.folder / name, dual, scale)
         except InputError as error:
             problems += error.problems
         else:
-            labels = model.predict(pixels, dual=dual, scale=scale)
+            labels = classify(opinions, size_of(pixels))
             _write(_output(out, name), labels)
             if overlays:
                 _write(
@@ -57,11 +58,13 @@ def predict_folder(
     return {"images": written, "out": str(out), "classes": model.classes, "problems": problems}
 
 
+@torch.inference_mode()
 def evaluate_model(
     model: Model,
     data: LabelledData,
     *,
     dual: bool = False,
+    scale: float | None = None,
     score_classes: Sequence[str] | None = None,
     progress: Progress = lambda done, total: None,
 ) -> dict[str, Any]:
@@ -83,11 +86,11 @@ def evaluate_model(
     if not scored:
         raise InputError("none of 'score_classes' occurs in the masks; list a class that does")
 
-    truth = found.labels(HeldOutLabels)
+    truth = found.labels(HeldOutLabels, model.description.scaling)
     confusion = np.zeros((len(classes), len(classes) + 1), np.int64)
     for index, file in enumerate(truth.images.files):
         labels = truth.read(index)
-        opinions = model.opinions(model.pixels_of(truth.images.folder / file.name), dual=dual)
+        _, opinions = _opinions(model, truth.images.folder / file.name, dual, scale)
         confusion += confusion_matrix(labels, classify(opinions, size_of(labels)), len(classes))
         progress(len(truth.files) + index + 1, 2 * len(truth.files))
     return {
@@ -99,13 +102,12 @@ def evaluate_model(
     }
 
 
-def _inputs(images: Path, outputs: list[Path]) -> Listing:
-    """Leaves out the earlier outputs, where those lie below the images."""
-    listing = list_pictures(images)
-    base = listing.folder.resolve()
-    below = [folder.resolve() for folder in outputs if base in folder.resolve().parents]
-    names = [name for name in listing.names if not any((base / name).is_relative_to(out) for out in below)]
-    return Listing(listing.folder, names)
+def _opinions(model: Model, path: Path, dual: bool, scale: float | None) -> tuple[np.ndarray, list[Opinion]]:
+    pixels = model.pixels_of(path)
+    try:
+        return pixels, model.opinions(pixels, dual=dual, scale=scale)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
 
 
 def _refuse_clashes(listing: Listing, folders: list[Path]) -> None:
@@ -118,7 +120,7 @@ def _refuse_clashes(listing: Listing, folders: list[Path]) -> None:
     if problems := faults.problems():
         raise InputError(*problems)
     for path in (_output(folder, name) for folder in folders for name in listing.names):
-        if path.exists() and not _is_signed(path):
+        if path.exists() and not is_prediction(path):
             raise InputError(f"{path} exists and is not an earlier prediction; choose another folder")
 
 
@@ -126,16 +128,6 @@ def _output(folder: Path, name: str) -> Path:
     return (folder / name).with_suffix(".png")
 
 
-def _is_signed(path: Path) -> bool:
-    try:
-        with Image.open(path, formats=["PNG"]) as file:
-            return file.info.get("Software") == SIGNATURE
-    except OSError:
-        return False
-
-
 def _write(path: Path, pixels: np.ndarray) -> None:
-    signature = PngInfo()
-    signature.add_text("Software", SIGNATURE)
     with replacing(path) as draft:
-        Image.fromarray(pixels).save(draft, pnginfo=signature, compress_level=3)
+        write_prediction(draft, pixels)

@@ -15,7 +15,8 @@ class BatchModel:
     def predict(self, images: np.ndarray, params: dict[str, Any] | None = None) -> np.ndarray:
         """RGB [N, H, W, 3] to class indexes [N, H, W]."""
         dual = bool(params and params.get("dual"))
-        return np.stack([self.model.predict(image, dual=dual) for image in images])
+        scale = (params or {}).get("scale") or None  # MLflow's parameters need a default, which is 0.
+        return np.stack([self.model.predict(image, dual=dual, scale=scale) for image in images])
 
 
 def _load_pyfunc(path: str) -> BatchModel:

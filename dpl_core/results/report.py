@@ -9,8 +9,10 @@ import numpy as np
 import torch
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from dpl_core.data.images import size_of
 from dpl_core.data.pictures import PALETTE, examples, overlay, sheet, viewable
 from dpl_core.method.metrics import mean_iou, scored_indexes
+from dpl_core.networks.inference import classify
 from dpl_core.plan.compile import Evaluations, Plan
 from dpl_core.plan.keys import Stage
 from dpl_core.plan.stages import Evaluate
@@ -100,7 +102,10 @@ def _unscored_predictions(plan: Plan, model: Model) -> str:
     images = [target.read(index) for index in examples(len(target))]
     shown = [viewable(pixels, target.white_level) for pixels in images]
     return _sheet_uri(
-        [[view, overlay(view, model.predict(pixels))] for pixels, view in zip(images, shown, strict=True)]
+        [
+            [view, overlay(view, classify(model.opinions(pixels, dual=False), size_of(pixels)))]
+            for pixels, view in zip(images, shown, strict=True)
+        ]
     )
 
 

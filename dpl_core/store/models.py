@@ -6,12 +6,13 @@ from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from dpl_core.data.intensity import Scaling
 from dpl_core.errors import InputError
 from dpl_core.plan.settings import Head, TranslatorNetwork
 from dpl_core.plan.stages import Architecture
 from dpl_core.store.files import write_json
 
-FORMAT = 1
+FORMAT = 2  # A folder with no `window` is written as format 1, since the first release reads it rightly.
 DESCRIPTION_FILE = "model.json"
 SEGMENTER_FILE = "segmenter.safetensors"
 SOURCE_SEGMENTER_FILE = "source_segmenter.safetensors"
@@ -31,7 +32,7 @@ class Description(BaseModel):
 
     model_config = ConfigDict(frozen=True)
 
-    format: int = FORMAT
+    format: int = 1
     name: str
     classes: tuple[str, ...]
     backbone: str = Field(pattern=r"^\w[\w.-]*$")
@@ -41,13 +42,25 @@ class Description(BaseModel):
     early_stride: bool
     size: tuple[int, int] | None
     stretch: bool
+    largest_image: tuple[int, int] | None = None  # The own size of the largest target image.
     white_level: int | None
+    window: tuple[float, float] | None = None  # With `white_level`, a `Scaling`.
+    float_samples: bool = False
     binary_masks: bool | None = None  # Whether 255 is the second class. None: the masks at hand decide.
     dual: SecondPath | None
 
     @property
     def architecture(self) -> Architecture:
         return Architecture(self.backbone, self.head_width, len(self.classes), self.head, self.early_stride)
+
+    @property
+    def scaling(self) -> Scaling:
+        return Scaling(self.white_level, self.window)
+
+    @property
+    def input_type(self) -> str:
+        """The NumPy type of the images that an exported or served model takes."""
+        return "float32" if self.float_samples else "uint16" if self.white_level else "uint8"
 
     def has_classes(self, classes: tuple[str, ...]) -> bool:
         """The same names in the same order, whatever their case."""
@@ -70,5 +83,7 @@ def read_description(folder: Path) -> Description:
 
 
 def write_description(folder: Path, description: Description) -> None:
-    write_json(folder / DESCRIPTION_FILE, description.model_dump())
+    write_json(
+        folder / DESCRIPTION_FILE, description.model_dump() | {"format": FORMAT if description.window else 1}
+    )
     (folder / "README.md").write_bytes((files("dpl_core.store") / "model.md").read_bytes())

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from dpl_core.errors import InputError
-from service.cli.options import AsJson, Device, Dual, ModelFolder, Overrides
+from service.cli.options import AsJson, Device, Dual, ModelFolder, Overrides, Scale
 from service.cli.terminal import Document, file_progress, print_table, report, say
 
 
@@ -18,12 +18,7 @@ def predict(
     out: Annotated[Path, typer.Option(help="Where the masks go: 8-bit PNGs of class indexes.")],
     overlays: Annotated[Path | None, typer.Option(help="Also write coloured pictures here.")] = None,
     dual: Dual = False,
-    scale: Annotated[
-        float | None,
-        typer.Option(
-            min=0.001, max=4, help="Look at each image at this scale, not at the training size. For mosaics."
-        ),
-    ] = None,
+    scale: Scale = None,
     device: Device = "auto",
     as_json: AsJson = False,
 ) -> None:
@@ -53,6 +48,7 @@ def evaluate(
     labels: Annotated[Path | None, typer.Option(help="Their masks.")] = None,
     overrides: Overrides = None,
     dual: Dual = False,
+    scale: Scale = None,
     device: Device = "auto",
     as_json: AsJson = False,
 ) -> None:
@@ -78,7 +74,12 @@ def evaluate(
         data, score_classes = resolved.test, resolved.score_classes
     with file_progress() as show:
         scores = evaluate_model(
-            loaded, data, dual=dual, score_classes=score_classes, progress=partial(show, "Scoring")
+            loaded,
+            data,
+            dual=dual,
+            scale=scale,
+            score_classes=score_classes,
+            progress=partial(show, "Scoring"),
         )
     report(scores, as_json, _show_scores)
 
@@ -97,7 +98,7 @@ def export(
 
     loaded = load_model(model, "cpu")
     export_onnx(loaded, out)
-    pixel_type = "uint16" if loaded.description.white_level else "uint8"
+    pixel_type = loaded.description.input_type
     summary = f"Wrote {out}: `images` {pixel_type} [N, H, W, 3] RGB in, `labels` uint8 [N, H, W] out"
     report({"out": str(out), "input": pixel_type, "classes": loaded.classes}, as_json, lambda _: say(summary))
 

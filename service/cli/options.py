@@ -15,3 +15,9 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document.")
 Follow = Annotated[bool, typer.Option("--follow", "-f", help="Wait for the job to end.")]
 Dual = Annotated[bool, typer.Option("--dual", help="Fuse both paths (DPL-Dual); about twice as slow.")]
 Device = Annotated[str, typer.Option(help="auto, cuda, mps or cpu.")]
+Scale = Annotated[
+    float | None,
+    typer.Option(
+        min=0.001, max=4, help="Look at each image at this scale, not at the training size. For mosaics."
+    ),
+]

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
-from dpl_core.data.images import read_image, resize_image, to_unit_range, white_level_for, working_size
+from dpl_core.data.images import read_image, resize_image, to_unit_range, working_size
 from dpl_core.data.problems import Fault, FileError
 from tests.data.files import rgb, save_16_bit_colour, save_pgm, with_alpha
 from tests.helpers import noise, save
@@ -45,7 +45,7 @@ def test_12_bit_data_is_neither_dark_nor_clipped(tmp_path):
     for path in (save(tmp_path / "a.png", deep), save_pgm(tmp_path / "a.pgm", deep, 4095)):
         image = read_image(path)
         assert (image == rgb(deep)).all()
-        assert np.allclose(to_unit_range(image, white_level_for(image.max())), rgb(GREY) / 255, atol=0.005)
+        assert np.allclose(to_unit_range(image, 4095), rgb(GREY) / 255, atol=0.005)
     smaller = resize_image(image, (24, 16)) / 16
     assert np.allclose(smaller, resize_image(rgb(GREY), (24, 16)), atol=1.5)
 

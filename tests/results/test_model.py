@@ -8,7 +8,7 @@ from PIL import Image
 from sklearn.metrics import jaccard_score
 
 from dpl_core import InputError, load_model
-from tests.helpers import auto_job, dpl, finish, load, save, scene_job, write_job
+from tests.helpers import auto_job, dpl, finish, load, plan_of, save, scene_job, write_job
 
 
 @pytest.fixture(scope="module")
@@ -89,17 +89,28 @@ def test_predict_never_overwrites_images_or_true_labels(model, scenes, tmp_path,
     assert (tmp_path / out / "0000.png").read_bytes() == (scenes / "test" / out / "0000.png").read_bytes()
 
 
-def test_scale_lets_a_mosaic_be_seen_as_its_parts_were(model, scenes):
+def test_a_mosaic_needs_its_scale_and_is_then_seen_as_its_parts_were(model, scenes, tmp_path, capsys):
     loaded, part = load_model(model, "cpu"), photo(scenes, (192, 128))
     mosaic, expected = np.tile(part, (4, 4, 1)), np.tile(loaded.predict(part), (4, 4))
-    assert (loaded.predict(mosaic, scale=0.5) == expected).mean() > (
-        loaded.predict(mosaic) == expected
-    ).mean() + 0.1
+    outcome = dpl(capsys, "predict", model, save(tmp_path / "a/mosaic.png", mosaic), "--out", tmp_path / "b")
+    assert outcome.status == 2
+    assert "mosaic.png" in outcome.err
+    assert "--scale 0.125 if it shows as much as one of them did, or --scale 0.782 if" in outcome.err
+    as_parts, as_one_view = ((loaded.predict(mosaic, scale=each) == expected).mean() for each in (0.5, 0.125))
+    assert as_parts > as_one_view + 0.1
+
+
+def test_predictions_among_the_target_images_are_not_trained_on(trained, model, scenes, tmp_path, capsys):
+    target = shutil.copytree(scenes / "target/images", tmp_path / "target")
+    assert (
+        dpl(capsys, "predict", model, target, "--out", target / "m", "--overlays", target / "o").status == 0
+    )
+    assert plan_of(scene_job(scenes, target={"images": str(target)})).data.target == trained.plan.data.target
 
 
 def test_bad_models_and_arrays_are_bad_input(model, tmp_path):
-    with pytest.raises(InputError, match="uint8 or uint16"):
-        load_model(model).predict(np.zeros((8, 8, 3)))
+    with pytest.raises(InputError, match="uint8, uint16 or float"):
+        load_model(model).predict(np.zeros((8, 8, 3), int))
     with pytest.raises(InputError, match="white is unknown"):
         load_model(model).predict(np.full((8, 8), 4000, np.uint16))
     with pytest.raises(InputError, match=r"has no model\.json"):
@@ -140,6 +151,26 @@ def test_a_16_bit_job_at_the_images_own_size_gives_a_16_bit_model(scenes, tmp_pa
     assert load_model(run.folder.model).description.white_level == 4095
     images = [photo(scenes, size)[..., [1, 1, 1]].astype(np.uint16) * 40 for size in [(121, 83), (200, 150)]]
     assert_onnx_agrees(run.folder.model, images, tmp_path, capsys)
+
+
+def test_a_float_model_stretches_images_alike_in_the_job_in_python_and_in_onnx(scenes, tmp_path, capsys):
+    def kelvin(pixels):
+        return 290 + pixels[..., 1].astype(np.float32) / 10
+
+    shutil.copytree(scenes, tmp_path / "deep")
+    for path in list(tmp_path.glob("deep/*/images/*.png")):
+        save(path.with_suffix(".tif"), kelvin(load(path)))
+        path.unlink()
+    settings = {"recipe": "self_training", "rounds": 0, "control": False, "steps": {"source": 60}}
+    run = finish(scene_job(tmp_path / "deep", **settings), tmp_path)
+    scores = dpl(capsys, "evaluate", run.folder.model, write_job(tmp_path, run.plan.job.document()), "--json")
+    assert scores.json["iou"] == run.result["scores"]["adapted"]["iou"]
+    assert json.loads((run.folder.model / "model.json").read_text())["format"] == 2
+    image = np.dstack([kelvin(photo(scenes, (121, 83)))] * 3)
+    image[3, 4], image[5, 6] = np.nan, 1e9
+    assert_onnx_agrees(run.folder.model, [image], tmp_path, capsys)
+    with pytest.raises(InputError, match="use the same units"):
+        load_model(run.folder.model).predict(image - 273)
 
 
 def test_onnx_runtime_agrees_with_a_transformer(scenes, tmp_path, capsys):
