@@ -10,6 +10,9 @@ OUT_OF_MEMORY = (
     "out of memory. Lower training.batch, training.crop or size (translator.batch or translator.crop for a "
     "translator), or share the batch among more resources.workers, and submit the job again."
 )
+READ_ONLY = (
+    "a folder that the job writes to, under DPL_HOME or --out, is read-only. Mend that, and resume the job."
+)
 STORAGE_FAILED = "a disk or file server failed"
 UNEXPECTED = (
     "This was not foreseen: report it with the traceback in the log. Once it is mended, resume the job."
@@ -17,9 +20,24 @@ UNEXPECTED = (
 # By their words, since torch, safetensors and Ray each wrap these in errors of their own.
 _SIGNS = {
     FULL_DISK: (os.strerror(errno.ENOSPC), os.strerror(errno.EDQUOT)),
+    READ_ONLY: (os.strerror(errno.EROFS),),
     OUT_OF_MEMORY: ("MemoryError", "can't allocate memory", "backend out of memory", "Insufficient memory"),
 }
 _STORAGE_SIGNS = [os.strerror(number) for number in (errno.EIO, errno.ESTALE, errno.ENOTCONN)]
+# What the system says of a path itself, or of a damaged file's offsets. Any other error of its may pass.
+_FILE_FAULTS = {
+    *(
+        errno.ENOENT,
+        errno.ENOTDIR,
+        errno.EISDIR,
+        errno.EEXIST,
+        errno.ENOTEMPTY,
+        errno.ELOOP,
+        errno.ENAMETOOLONG,
+    ),
+    *(errno.EACCES, errno.EPERM, errno.EINVAL, errno.EOVERFLOW, errno.EFBIG, errno.ENXIO),
+    *(errno.EROFS, errno.ENOSPC, errno.EDQUOT),
+}
 
 
 class InputError(Exception):
@@ -48,11 +66,13 @@ class StoppedError(WorkError):
 def describe(error: BaseException) -> str:
     if isinstance(error, InputError | WorkError):
         return str(error)
+    if isinstance(error, PermissionError) and error.filename:
+        return f"{error.filename}: {error.strerror}. Give the service's user access, and resume the job."
     return shortage(error) or f"{type(error).__name__}: {error}. {UNEXPECTED}"
 
 
 def shortage(error: BaseException) -> str | None:
-    """`FULL_DISK` or `OUT_OF_MEMORY`, if that lies behind an error."""
+    """Returns `FULL_DISK`, `READ_ONLY` or `OUT_OF_MEMORY`, if that lies behind an error."""
     text = " ".join(f"{type(each).__name__} {each}" for each in _chain(error))
     return next((message for message, signs in _SIGNS.items() if any(sign in text for sign in signs)), None)
 
@@ -60,7 +80,10 @@ def shortage(error: BaseException) -> str | None:
 def raise_if_storage_failed(error: BaseException, file: Path | None = None) -> None:
     """A file server that is away for a moment is no fault of the files."""
     for each in _chain(error):
-        if not isinstance(each, InputError) and any(sign in str(each) for sign in _STORAGE_SIGNS):
+        passing = isinstance(each, OSError) and each.errno in errno.errorcode.keys() - _FILE_FAULTS
+        if passing or (
+            not isinstance(each, InputError) and any(sign in str(each) for sign in _STORAGE_SIGNS)
+        ):
             detail = f"{file}: {each}" if file else each
             raise InterruptionError(f"{STORAGE_FAILED} ({detail})") from None
 

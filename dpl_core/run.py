@@ -1,11 +1,14 @@
 """A whole job: check, plan, stages, outputs. `dpl run` and the Ray driver differ only in where they run."""
 
 import logging
+import shutil
 import time
 from collections.abc import Callable, Container
 
-from dpl_core.data.check import CheckProgress, JobData, check_job
+from dpl_core.data.check import CheckProgress, JobData
 from dpl_core.errors import InputError
+from dpl_core.manifest import fixed_data
+from dpl_core.networks.weights import require_fitting_weights
 from dpl_core.plan.compile import Plan
 from dpl_core.plan.costs import Hardware
 from dpl_core.plan.settle import settled_plan
@@ -31,15 +34,19 @@ def run_job(
     execute: Callable[[Plan], None],
     emit: Emit,
 ) -> Result:
-    plan = plan_job(job, check_job(job, progress=check_progress(emit)).data(), store, folder, hardware, emit)
+    """Runs a job in this process. An unfinished one keeps its files; a finished one lists them anew."""
+    plan = plan_job(job, fixed_data(job, folder, None, check_progress(emit)), store, folder, hardware, emit)
     execute(plan)
-    return conclude_job(plan, store, folder, emit)
+    result = conclude_job(plan, store, folder, emit)
+    shutil.rmtree(folder.manifests)
+    return result
 
 
 def plan_job(
     job: Job, data: JobData, store: Store, folder: JobFolder, hardware: Callable[[], Hardware], emit: Emit
 ) -> Plan:
     plan, choices = settled_plan(job, data, hardware, folder.choices)
+    require_fitting_weights(plan.job)
     for note in plan.data.findings["notes"]:
         logger.warning("%s", note)
     for choice in choices:
@@ -71,18 +78,17 @@ def execute_plan(
 
 
 def require_own_folder(folder: JobFolder) -> None:
-    """A job replaces its outputs, so it must not meet other people's files under their names."""
+    """Refuses a folder in which a job would read, replace or move someone else's files."""
     if folder.path.exists() and not folder.path.is_dir():
         raise InputError(f"--out: {folder.path} is a file; give a folder")
-    for path in (
-        folder.model,
-        folder.result,
-        folder.report,
-        folder.scores,
-        folder.choices,
-        folder.events.path,
-    ):
-        if path.exists() and not folder.events.latest("progress"):
+    logged = {event["type"] for _, event in folder.events.read()}
+    written_after = {
+        folder.events.path: "progress",
+        folder.choices: "settled",
+        **dict.fromkeys([folder.model, folder.result, folder.report, folder.scores], "planned"),
+    }
+    for path, kind in written_after.items():
+        if path.exists() and kind not in logged:
             raise InputError(
                 f"--out: {path} is not from an earlier run and would be replaced; choose another folder"
             )

@@ -16,7 +16,7 @@ from dpl_core.store.files import write_json
 from dpl_core.store.stages import Store
 from dpl_core.tasks.rehearsal import estimate
 from workers.attempt import Attempt
-from workers.inputs import checked_data, require_same_data
+from workers.inputs import checked_data
 from workers.nodes import hardware_on_ray, on_a_worker, require_data_files, require_own_files
 from workers.paths import train_on_ray
 from workers.stalls import ending_if_stalled
@@ -25,7 +25,6 @@ from workers.stalls import ending_if_stalled
 def drive_job(attempt: Attempt) -> None:
     job, store, folder = validate(Job, attempt.document), Store(attempt.store), attempt.job_folder
     data = checked_data(job, attempt)
-    require_same_data(folder.events, [(job, data)])
     hardware = partial(hardware_on_ray, attempt.placement, job.resources.workers)
     plan = plan_job(job, data, store, folder, hardware, folder.events.append)
     train_on_ray(plan, attempt)

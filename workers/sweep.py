@@ -13,6 +13,7 @@ import ray
 from ray import tune
 
 from dpl_core.errors import InputError, StoppedError, WorkError
+from dpl_core.manifest import require_same_weights
 from dpl_core.plan.compile import Plan
 from dpl_core.plan.costs import Hardware
 from dpl_core.plan.documents import validate
@@ -27,7 +28,7 @@ from dpl_core.sweeps.table import build_table
 from dpl_core.sweeps.trials import Trial, identity, known_variants, label_of, trials_of
 from dpl_core.sweeps.workload import CheckedData, describe_workload, plan_variants, with_one_schedule
 from workers.attempt import Attempt
-from workers.inputs import checked_data, require_same_data
+from workers.inputs import checked_data
 from workers.nodes import hardware_on_ray
 from workers.search import Point, SampleLog, search_options, search_space, settings_at
 from workers.setbacks import MAX_SETBACKS
@@ -48,7 +49,7 @@ def run_sweep(attempt: Attempt) -> None:
     variants, data = known_variants(sweep), CheckedData()
     for trial, *_ in variants:
         data.add(trial.job, attempt.data_roots, partial(checked_data, attempt=attempt))
-    require_same_data(folder.events, ((trial.job, data.of(trial.job)) for trial, *_ in variants))
+        require_same_weights(trial.job, folder)
     automatic = any(trial.job.preset == "auto" for trial, *_ in variants)
     runner = TrialRunner(attempt, data, _first_hardware(attempt, folder) if automatic else None)
     variants = with_one_schedule(variants, data, runner.known_hardware)

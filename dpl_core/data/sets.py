@@ -90,7 +90,7 @@ def _unchanged(folder: Path, file: File, read: Callable[[Path], np.ndarray]) -> 
     try:
         pixels = read(path)
     except FileError as error:
-        raise InputError(f"{error.example(path)} could be read when the job began; restore it") from None
+        raise InputError(f"{error.example(path)} has become unreadable since the job began") from None
     if content_digest(pixels) != file.digest:
-        raise InputError(f"{path} has changed since the job began; restore it, or start a new job")
+        raise InputError(f"{path} has changed since the job began")
     return pixels

@@ -45,29 +45,26 @@ def write_outputs(plan: Plan, store: Store, folder: JobFolder) -> Result:
         require_lease(folder.lease)
         _publish(draft, folder)
     if not chosen:
-        folder.choices.unlink(missing_ok=True)
+        folder.choices.unlink(missing_ok=True)  # An earlier job's, whose `result.json` has them too.
     return result
 
 
 def _publish(draft: JobFolder, folder: JobFolder) -> None:
-    """`result.json` comes last: where it is, the rest is whole and belongs to it."""
-    names = [path.name for path in draft.model.iterdir()]
-    same_model = filecmp.cmpfiles(draft.model, folder.model, names, shallow=False)[0] == names
-    if folder.result.exists() and not (same_model and read_json(folder.result) == read_json(draft.result)):
+    """Replaces no file by a different one. `result.json` comes last: where it is, the rest belongs to it."""
+    files = (path for path in draft.path.rglob("*") if path.is_file())
+    names = [str(path.relative_to(draft.path)) for path in files]
+    same, unlike, _ = filecmp.cmpfiles(draft.path, folder.path, names, shallow=False)
+    model_is_whole = {f"model/{path.name}" for path in draft.model.iterdir()} <= set(same)
+    stale_scores = folder.scores.exists() and not draft.scores.exists()
+    if unlike or stale_scores or (folder.model.exists() and not model_is_whole):
         _set_aside(folder)
-    if not (same_model and folder.model.exists()):  # It may just have been set aside.
-        shutil.rmtree(folder.model, ignore_errors=True)
-        draft.model.rename(folder.model)
-    if draft.scores.exists():
-        draft.scores.replace(folder.scores)
-    else:
-        folder.scores.unlink(missing_ok=True)
-    draft.report.replace(folder.report)
-    draft.result.replace(folder.result)
+    for path in filter(Path.exists, (draft.model, draft.scores, draft.report, draft.result)):
+        if not (folder.path / path.name).exists():
+            path.rename(folder.path / path.name)
 
 
 def _set_aside(folder: JobFolder) -> None:
-    """Another job's outputs are kept, in case the same `--out` was given by mistake."""
+    """Keeps what is in the way, which may be another job's outputs or a user's own files."""
     kept = next(path for number in count(1) if not (path := folder.path / f"earlier-{number}").exists())
     kept.mkdir()
     for path in filter(Path.exists, (folder.result, folder.model, folder.report, folder.scores)):

@@ -20,6 +20,10 @@ class JobFolder:
         return self.path / "job.log"
 
     @property
+    def manifests(self) -> Path:
+        return self.path / ".manifests"
+
+    @property
     def choices(self) -> Path:
         return self.path / "choices.json"
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from dpl_core.data.check import JobData, require_paths
 from dpl_core.data.listing import Roots
+from dpl_core.errors import InputError
 from dpl_core.plan.compile import Plan
 from dpl_core.plan.costs import Hardware
 from dpl_core.plan.documents import merge, validate
@@ -22,11 +23,18 @@ class CheckedData:
     """Trials with the same data blocks share one reading of the files."""
 
     by_blocks: dict[str, JobData] = field(default_factory=dict)
+    digests: dict[str, str] = field(default_factory=dict)  # Of the images that each data block found.
 
     def add(self, job: Job, roots: Roots, check: Callable[[Job], JobData]) -> None:
         require_paths(job, roots)  # Its weights may be others than the last job's.
         if job.data_blocks() not in self.by_blocks:
-            self.by_blocks[job.data_blocks()] = check(job)
+            data = self.by_blocks[job.data_blocks()] = check(job)
+            for role, block in job.data().items():
+                digest = (data.target if role == "target" else getattr(data, role).images).digest
+                if self.digests.setdefault(f"{role} {block.model_dump_json()}", digest) != digest:
+                    raise InputError(
+                        f"{role}: the files changed while they were read; submit the sweep again"
+                    )
 
     def of(self, job: Job) -> JobData:
         return self.by_blocks[job.data_blocks()]

@@ -1,5 +1,6 @@
 """The commands that work on a job in this process, with no Ray, MLflow or SQL."""
 
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -17,7 +18,10 @@ if TYPE_CHECKING:
 def check(job: JobFile, overrides: Overrides = None, as_json: AsJson = False) -> None:
     """Read every file of a job, and report all problems at once."""
     try:
-        findings = check_files(job, overrides).findings()
+        checked = check_files(job, overrides)
+        if checked.job.segmenter.weights and checked.surveys:
+            checked = _with_weights_checked(checked)
+        findings = checked.findings()
     except InputError as error:
         findings = {"ok": False, "problems": list(error.problems), "notes": []}
     report(findings, as_json, _show_findings)
@@ -49,6 +53,11 @@ def run(
     store, folder = load_settings().store, JobFolder(out.absolute())
     team = Team(local_device(resolved.resources.device))
     require_own_folder(folder)
+    if folder.manifests.exists():
+        say(
+            "An unfinished job goes on with the files that it began with; a new --out takes new ones.",
+            stderr=True,
+        )
     if resolved.resources.cpus:
         torch.set_num_threads(resolved.resources.cpus)
     if resolved.resources.workers > 1:
@@ -84,6 +93,17 @@ def check_files(job: Path, overrides: list[str] | None) -> "Check":
     resolved = read_job(job, overrides or [])
     with file_progress() as show:
         return check_job(resolved, progress=lambda role, done, total: show(f"Reading {role}", done, total))
+
+
+def _with_weights_checked(checked: "Check") -> "Check":
+    """This needs torch, which a check of the data alone does not wait for."""
+    from dpl_core.networks.weights import require_fitting_weights
+
+    try:
+        require_fitting_weights(checked.job)
+    except InputError as error:
+        return replace(checked, problems=[*checked.problems, *error.problems])
+    return checked
 
 
 def _show_findings(findings: Document) -> None:

@@ -190,3 +190,15 @@ def test_another_job_in_the_same_folder_keeps_the_first_ones_outputs(finished, s
     assert not list(tmp_path.glob("out/earlier-*"))
     finish(scene_job(scenes, rounds=0), tmp_path)
     assert weight_digests(tmp_path / "out/earlier-1/model") == weight_digests(finished.folder.model)
+
+
+@pytest.mark.parametrize("name", ["model/mine.pt", "report.html", "scores.csv"])
+@pytest.mark.parametrize("first_failure", ["test.table=job.json", "training.learning_rate=1e30"])
+def test_a_file_that_appears_after_a_failed_run_is_not_lost(scenes, tmp_path, capsys, name, first_failure):
+    job = write_job(tmp_path, scene_job(scenes, recipe="self_training", rounds=0, control=False))
+    first_failure = first_failure.replace("job.json", str(job))
+    assert dpl(capsys, "run", job, "--out", tmp_path / "out", "--set", first_failure).status
+    (mine := tmp_path / "out" / name).parent.mkdir(exist_ok=True)
+    mine.write_text("mine")
+    dpl(capsys, "run", job, "--out", tmp_path / "out")
+    assert b"mine" in [path.read_bytes() for path in tmp_path.glob(f"out/**/{name}")]
