@@ -3,10 +3,29 @@
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
+from itertools import chain, product, takewhile
+from pathlib import Path
+from typing import NamedTuple
 
 from dpl_core.data.listing import Listing, extension
 from dpl_core.data.problems import Fault, Faults, FileError
+
+# Words that say what a file is, and not which one it is.
+_ROLE_WORDS = re.compile(
+    r"(im|img|image|photo|pic|picture|raw|rgb|orig|original|input|sat"
+    r"|mask|msk|label|lbl|lab|seg|segmentation|gt|ground|truth|groundtruth|ann|anno|annotation|target"
+    r"|jpe?g|png|tiff?|ome)s?"
+)
+_CHANNEL_NUMBER = re.compile(r"_000\d$")  # nnU-Net adds it to images alone.
+
+Groups = dict[str, list[str]]  # File names, by what they have in common.
+
+
+class _Pairing(NamedTuple):
+    pairs: list[tuple[str, str]]
+    errors: list[tuple[Path, FileError]]
+    matches: int  # Counts the ambiguous ones too.
 
 
 def pair(images: Listing, masks: Listing, faults: Faults) -> list[tuple[str, str]]:
@@ -16,26 +35,41 @@ def pair(images: Listing, masks: Listing, faults: Faults) -> list[tuple[str, str
     if not owners:
         images_by_stem = _without_shared_suffix(images_by_stem)
         owners = _owners(images_by_stem.keys(), masks_by_stem.keys())
+    found = _assign(images.folder, images_by_stem, masks.folder, masks_by_stem, owners)
 
-    masks_of: dict[str, list[str]] = defaultdict(list)
-    for stem, names in masks_by_stem.items():
-        if stem in owners:
-            masks_of[owners[stem]] += names
+    if found.errors:
+        image_groups, mask_groups = _by_words(images.names, masks.names)
+        owners = {key: key for key in mask_groups if key in image_groups}
+        looser = _assign(images.folder, image_groups, masks.folder, mask_groups, owners)
+        if looser.matches > found.matches and set(looser.pairs) >= set(found.pairs):
+            found = looser
+    for path, error in found.errors:
+        faults.add(path, error)
+    return found.pairs
+
+
+def _assign(
+    image_folder: Path, images: Groups, mask_folder: Path, masks: Groups, owners: dict[str, str]
+) -> _Pairing:
+    pairs, errors = [], []
+    masks_of: Groups = defaultdict(list)
+    for key, names in masks.items():
+        if key in owners:
+            masks_of[owners[key]] += names
         else:
-            faults.add(masks.folder / names[0], FileError(Fault.NO_IMAGE))
+            errors.append((mask_folder / names[0], FileError(Fault.NO_IMAGE)))
 
-    pairs = []
-    for stem, (name, *twins) in images_by_stem.items():
-        found = masks_of.get(stem, [])
+    for key, (name, *twins) in images.items():
+        found = masks_of.get(key, [])
         if twins:
-            faults.add(images.folder / name, FileError(Fault.SAME_NAME, ", ".join(twins)))
+            errors.append((image_folder / name, FileError(Fault.SAME_NAME, ", ".join(twins))))
         elif len(found) > 1:
-            faults.add(images.folder / name, FileError(Fault.SEVERAL_MASKS, ", ".join(found[:5])))
+            errors.append((image_folder / name, FileError(Fault.SEVERAL_MASKS, ", ".join(found[:5]))))
         elif not found:
-            faults.add(images.folder / name, FileError(Fault.NO_MASK))
+            errors.append((image_folder / name, FileError(Fault.NO_MASK)))
         else:
             pairs.append((name, found[0]))
-    return pairs
+    return _Pairing(pairs, errors, len(masks_of))
 
 
 def stem_of(name: str) -> str:
@@ -78,3 +112,48 @@ def _without_shared_suffix(groups: dict[str, list[str]]) -> dict[str, list[str]]
     if len(suffixes) != 1:
         return groups
     return {stem.removesuffix(next(iter(suffixes))): names for stem, names in groups.items()}
+
+
+def _by_words(images: list[str], masks: list[str]) -> tuple[Groups, Groups]:
+    """Groups names by their words and numbers, so that `Image_07` meets `mask-7`.
+
+    Other words that all names of a side share are dropped from that side only: `train_1` is not `test_1`.
+    """
+    stems = [stem_of(name) for name in images]
+    image_forms = [[_words(stem) for stem in stems]]
+    if all(map(_CHANNEL_NUMBER.search, stems)):
+        image_forms.append([_words(_CHANNEL_NUMBER.sub("", stem)) for stem in stems])
+    mask_words = [_words(stem_of(name)) for name in masks]
+    readings = chain(
+        ((shorter, mask_words) for form in image_forms for shorter in _shortened(form)),
+        ((form, shorter) for form in image_forms for shorter in _shortened(mask_words)),
+    )
+    image_keys, mask_keys = max(readings, key=lambda sides: len(set(sides[0]) & set(sides[1])))
+    return _grouped(images, image_keys), _grouped(masks, mask_keys)
+
+
+def _words(stem: str) -> tuple[str, ...]:
+    words = re.findall(r"\d+|[^\d\s/_.()-]+", stem.casefold())
+    return tuple(
+        str(int(word)) if word.isdecimal() else word for word in words if not _ROLE_WORDS.fullmatch(word)
+    )
+
+
+def _shortened(names: list[tuple[str, ...]]) -> Iterator[list[tuple[str, ...]]]:
+    """Yields the names as they are, and then without words that they all start or end with."""
+
+    def shared(rows: Iterable[tuple[str, ...]]) -> int:
+        columns = zip(*rows, strict=False)
+        return len(list(takewhile(lambda words: len(set(words)) == 1 and not words[0].isdecimal(), columns)))
+
+    for start, end in product(range(shared(names) + 1), range(shared(name[::-1] for name in names) + 1)):
+        shorter = [name[start : len(name) - end] for name in names]
+        if not (start or end) or all(shorter):
+            yield shorter
+
+
+def _grouped(names: list[str], keys: list[tuple[str, ...]]) -> Groups:
+    groups = defaultdict(list)
+    for name, key in zip(names, keys, strict=True):
+        groups[" ".join(key)].append(name)
+    return groups

@@ -43,12 +43,41 @@ def test_a_missing_file_never_shifts_the_other_pairs(numbers, suffix, data):
         (["a.jpg"], ["a.jpg.png"], {"a.jpg": "a.jpg.png"}, {}),
         (["a.jpg"], ["a_1stHO.png", "a_2ndHO.png"], {}, {Fault.SEVERAL_MASKS: 1}),
         (["a.jpg", "a.png"], ["a.png"], {}, {Fault.SAME_NAME: 1}),
+        (["a_0000.png", "a_0001.png"], ["a.png"], {}, {Fault.SAME_NAME: 1}),
+        (["img_1.png", "img_01.png"], ["mask_1.png"], {}, {Fault.SAME_NAME: 1}),
+        (["img_1.png"], ["mask_1.png", "gt_1.png"], {}, {Fault.SEVERAL_MASKS: 1}),
+        (["train_1.png"], ["test_mask_1.png"], {}, {Fault.NO_MASK: 1, Fault.NO_IMAGE: 1}),
+        (["frame_0000.png"], ["frame_0001.png"], {}, {Fault.NO_MASK: 1, Fault.NO_IMAGE: 1}),
+        (["A.jpg", "b.jpg"], ["a.png", "b.png"], {"A.jpg": "a.png", "b.jpg": "b.png"}, {}),
         (["x/a.jpg"], ["y/a.png"], {}, {Fault.NO_MASK: 1, Fault.NO_IMAGE: 1}),
         (["a.jpg", "b.jpg"], ["a_2.png", "b.png"], {"b.jpg": "b.png"}, {Fault.NO_MASK: 1, Fault.NO_IMAGE: 1}),
     ],
 )
 def test_pairing_examples(images, masks, pairs, faults):
     assert paired(images, masks) == (pairs, faults)
+
+
+@pytest.mark.parametrize(
+    ("image", "mask"),
+    [
+        ("s{}_0000.png", "s{}.png"),
+        ("case_{:03}_0000.png", "case_{:03}_seg.png"),
+        ("image_{}.png", "mask_{}.png"),
+        ("img{}.png", "Label-{:04}.png"),
+        ("{}.jpg", "m_{}.png"),
+        ("cell_{}.tif", "mask_{}.tif"),
+        ("image_{}_0000.png", "mask_{}.png"),
+        ("IMG_{}.JPG", "img_{}_L.png"),
+        ("tile_image_{}_a.png", "tile_mask_{}_a.png"),
+        ("case{}/image.png", "case{}/mask.png"),
+        ("p{}.ome.tif", "gt_p{}.tif"),
+    ],
+)
+def test_names_pair_as_people_write_them_and_a_gap_shifts_nothing(image, mask):
+    expected = {image.format(number): mask.format(number) for number in (0, 1, 2, 10, 11)}
+    assert paired(expected, expected.values()) == (expected, {})
+    found = paired([*expected, image.format(3)], [*expected.values(), mask.format(4)])
+    assert found == (expected, {Fault.NO_MASK: 1, Fault.NO_IMAGE: 1})
 
 
 def touch(folder, *names):
