@@ -9,13 +9,16 @@ from dpl_core.limits import MAX_DOCUMENT_BYTES
 
 # Headings, most specific first, in lower case and without spaces or punctuation.
 NAME_HEADINGS = ("name", "classname", "classnames", "labelname", "class", "label", "category", "classes")
+LIST_HEADINGS = (*NAME_HEADINGS, "names", "labels", "labelnames", "categories")
 ID_HEADINGS = ("pixelvalue", "value", "pixel", "id", "classid", "labelid", "index", "class", "label")
 COLOUR_HEADINGS = ("rgb", "color", "colour", "colorrgb", "colourrgb", "hex")
 CHANNEL_HEADINGS = (("r", "g", "b"), ("red", "green", "blue"))
 MAX_TITLE_LINES = 50
 
 LABELMAP_LINE = re.compile(r"([^:]+):\s*(\d+)\s*[,;\t]\s*(\d+)\s*[,;\t]\s*(\d+)\s*(?::.*)?")
+NUMBERED_NAME = re.compile(r"(\d{1,10}) ?[ :=] ?([^\W\d].*)")  # `0 road` or `0: road`.
 COMMENT = re.compile(r"#(\s|$)")  # Not `#808080`, or a spreadsheet's `#N/A`.
+WRAPPER = re.compile(r"sep=|```")  # What Excel and Markdown put around a table.
 NUMBER = re.compile(r"-?\d{1,10}(?:[.,]0{1,2})?")  # 7.0 is 7, but 7.000 may be 7000.
 
 Row = tuple[int, list[str]]  # Line number, cells.
@@ -77,11 +80,11 @@ def _columns(rows: list[Row]) -> list[tuple[str, str]]:
         body = [row for row in rows[position + 1 :] if row[1] != cells and not COMMENT.match(row[1][0])]
         if body and (entries := _under_headings(cells, body)):
             return entries
-    return _without_headings(rows)
+    return _without_headings(rows) or _name_list(rows)
 
 
 def _under_headings(cells: list[str], body: list[Row]) -> list[tuple[str, str]]:
-    headings = [re.sub(r"[\W_]", "", cell.casefold()) for cell in cells]
+    headings = [_heading(cell) for cell in cells]
 
     def column(choices: tuple[str, ...], taken: int | None = None) -> int | None:
         found = (headings.index(choice) for choice in choices if choice in headings)
@@ -119,9 +122,38 @@ def _without_headings(rows: list[Row]) -> list[tuple[str, str]]:
             entries.append((value, names[0]))
         elif entries:
             raise ValueError(f"line {number} should have a name, and either one value or r, g and b")
-    if not entries:
-        raise ValueError("it names no classes; use the columns 'name,r,g,b' or 'name,value'")
     return entries
+
+
+def _name_list(rows: list[Row]) -> list[tuple[str, str]]:
+    """Reads one name a line, where the first name is value 0."""
+    rows = [(number, [cell for cell in cells if cell]) for number, cells in rows]
+    lines = [(number, ", ".join(cells)) for number, cells in rows]
+    names = [(number, name) for number, name in lines if not (COMMENT.match(name) or WRAPPER.match(name))]
+    headings = [place for place, (_, name) in enumerate(names) if _heading(name) in LIST_HEADINGS]
+    # Further down, and with no gap above it, 'label' is the name of a class.
+    if headings and (headings[0] == 0 or names[headings[0]][0] > names[headings[0] - 1][0] + 1):
+        names = names[headings[0] + 1 :]
+    if len(names) < 2 or 2 * sum(len(cells) > 1 for _, cells in rows) > len(rows):
+        raise ValueError(
+            "it names no classes; give one name a line, or the columns 'name,r,g,b' or 'name,value'"
+        )
+    numbered = [match for _, name in names if (match := NUMBERED_NAME.fullmatch(name))]
+    if len(numbered) == len(names):
+        return [(str(int(match[1])), match[2]) for match in numbered]
+    if empty := set(range(names[0][0], names[-1][0])) - {number for number, _ in lines}:
+        raise ValueError(
+            f"line {min(empty)} is empty, so the values of the names below it are unclear; "
+            "keep only the names, one a line, with 'ignore' for a value that has no class"
+        )
+    if names[0][1] == "__ignore__":  # labelme counts it as -1, which an 8-bit mask holds as 255.
+        counted = [(str(value), name) for value, (_, name) in enumerate(names[1:])]
+        return [("-1", "ignore"), ("255", "ignore"), *counted]
+    return [(str(value), name) for value, (_, name) in enumerate(names)]
+
+
+def _heading(cell: str) -> str:
+    return re.sub(r"[\W_]", "", cell.casefold())
 
 
 def _split_numbers(cell: str) -> list[str]:

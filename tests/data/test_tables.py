@@ -46,6 +46,20 @@ def test_tables_of_values(tmp_path, text):
     assert read(tmp_path, text) == {"0": "background", "300": "door"}
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "sky\nwall, brick\nlabel\n",
+        '\ufeffClass names\r\nsky\r\n"wall, brick"\r\nlabel\r\n\r\n',
+        "Drive 3\n\nname\n# In order\nsky\nwall, brick\nlabel",
+        "sep=;\nsky;;\nwall, brick;;\nlabel;;\n",
+        "0: sky\n2: label\n1: wall, brick\n",
+    ],
+)
+def test_tables_of_one_name_a_line(tmp_path, text):
+    assert read(tmp_path, text) == {"0": "sky", "1": "wall, brick", "2": "label"}
+
+
 def test_a_labelmap_gives_colours_and_places(tmp_path):
     text = "\ufeffMy task\r\n# label:color_rgb\r\nbackground:0,0,0::\r\n\r\ncar (parked):250, 50, 83::\r\n"
     expected = {"0,0,0": "background", "0": "background", "250,50,83": "car (parked)", "1": "car (parked)"}
@@ -60,7 +74,8 @@ def test_a_labelmap_gives_colours_and_places(tmp_path):
         (COLOURS + "Tree,0,x,1\n", "utf-8", "line 5: 'x' is not a whole number"),
         (COLOURS.replace('"', ""), "utf-8", "line 3 has more cells"),
         ("value;name\n1.000;door\n", "utf-8", "line 2: '1.000' is not a whole number"),
-        ("sky\nroad\n", "utf-8", "names no classes"),
+        ("sky,blue\nroad,grey\n", "utf-8", "names no classes"),
+        ("Drive 3\n\nsky\nroad\n", "utf-8", "line 2 is empty"),
     ],
 )
 def test_ambiguous_tables_name_the_cause(tmp_path, text, encoding, message):
