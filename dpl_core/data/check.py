@@ -4,10 +4,12 @@ import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import combinations
 from typing import Any
 
 from dpl_core.data.intensity import FULL_SCALE, SampleRange, Scaling, robust_scaling, scaling_problem
 from dpl_core.data.listing import Roots, require_present
+from dpl_core.data.problems import Fault
 from dpl_core.data.sets import HeldOutLabels, Images, SourceLabels
 from dpl_core.data.survey import Survey, survey
 from dpl_core.errors import InputError, raise_if_storage_failed
@@ -164,6 +166,7 @@ def _misfits(job: Job, surveys: dict[str, Survey], scaling: Scaling) -> Iterator
     for role, found in surveys.items():
         if mask := _mask_among(surveys["target"], found):
             yield f"target: 'images' also finds the masks of '{role}', such as {mask}. Name the images alone."
+    yield from _palette_misfits(surveys)
     if shared := _shared(surveys, "test", "validation"):
         yield (
             f"validation: {len(shared):,} images are also test images (such as {shared[0]}), which would let "
@@ -188,6 +191,15 @@ def _misfits(job: Job, surveys: dict[str, Survey], scaling: Scaling) -> Iterator
 def _full_scale(held_out: Survey) -> Scaling:
     """Beside an 8-bit target, held-out images pass the check only if they are 8-bit or fill all 16 bits."""
     return Scaling(FULL_SCALE if held_out.ranges else None)
+
+
+def _palette_misfits(surveys: dict[str, Survey]) -> Iterator[str]:
+    """Sets with mappings of their own are not compared: the user has said what each index means."""
+    for (earlier, first), (role, second) in combinations(surveys.items(), 2):
+        alike = first.legend.indexes == second.legend.indexes
+        if alike and (moved := second.palettes.moved_colour(first.palettes, second.legend)):
+            remedy = Fault.PALETTES.remedy
+            yield f"{role}: the masks' palette disagrees with that of '{earlier}' ({moved}). {remedy}."
 
 
 def _shared(surveys: dict[str, Survey], role: str, *others: str) -> list[str]:

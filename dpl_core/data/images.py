@@ -6,24 +6,15 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from dpl_core.data.decoding import opened, samples, stored_maximum, upright
-from dpl_core.data.problems import Fault, FileError
+from dpl_core.data.bands import shown_samples
+from dpl_core.data.decoding import read_raster
 
 MIN_SIDE = 32
 
 
 def read_image(path: Path) -> np.ndarray:
-    """[H, W, 3], uint8 or uint16."""
-    with opened(path) as file:
-        if file.mode.startswith(("I", "F")) or (stored_maximum(file) or 0) > 255:
-            return as_rgb(_as_16_bits(samples(file, path)))
-        return upright(np.asarray(file if file.mode == "RGB" else file.convert("RGBA").convert("RGB")), file)
-
-
-def _as_16_bits(pixels: np.ndarray) -> np.ndarray:
-    if pixels.dtype.kind == "f" or pixels.min() < 0 or pixels.max() > 65535:
-        raise FileError(Fault.NO_WHITE, f"{pixels.dtype} from {pixels.min():g} to {pixels.max():g}")
-    return pixels.astype(np.uint16)
+    """Gives [H, W, 3] as a viewer shows it: uint8, uint16, or float32 with NaN where there is no data."""
+    return as_rgb(shown_samples(read_raster(path)))
 
 
 def as_rgb(pixels: np.ndarray) -> np.ndarray:

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from dpl_core.data.cityscapes import CLASSES as CITYSCAPES_CLASSES
 from dpl_core.data.cityscapes import ID_MAPS
-from dpl_core.data.masks import Legend, Mask, read_mask
+from dpl_core.data.masks import Legend, Mask, Palette, read_mask
 from dpl_core.data.problems import EXAMPLES, Fault, FileError
-from dpl_core.limits import IGNORE
+from dpl_core.limits import IGNORE, MAX_MASK_VALUES
 from dpl_core.plan.spec import Data
 
 MAX_SUGGESTIONS = 300
@@ -29,6 +29,7 @@ def class_indexes(names: dict[str, str] | None, classes: tuple[str, ...], binary
     if names is None:
         return {**{str(index): index for index in range(len(classes))}, "255": 1 if binary else IGNORE}
     indexes = {_plain(name): index for index, name in enumerate(classes)} | {"ignore": IGNORE}
+    indexes = {f"_{name}_": index for name, index in indexes.items()} | indexes  # labelme's `_background_`.
     return {value: indexes[_plain(name)] for value, name in names.items() if _plain(name) in indexes}
 
 
@@ -37,7 +38,7 @@ def _plain(name: str) -> str:
 
 
 def only_black_and_white(masks: Iterable[Path], channel: int | None) -> bool:
-    """Whether the masks hold 0 and 255 alone. Unreadable ones are reported elsewhere."""
+    """Whether the masks hold 0 and 255 alone, soft edges apart. Unreadable ones are reported elsewhere."""
     legend = Legend({"0": 0, "255": 1}, channel)
     for path in masks:
         try:
@@ -49,6 +50,41 @@ def only_black_and_white(masks: Iterable[Path], channel: int | None) -> bool:
 
 
 @dataclass
+class Palettes:
+    """The indexes that a data set's palettes give to each colour."""
+
+    colours: dict[str, str] = field(default_factory=dict)  # Index to colour, where pixels have the index.
+    used: dict[str, str] = field(default_factory=dict)  # Colour to index, where pixels have the colour.
+    listed: dict[str, str] = field(default_factory=dict)  # Colour to index, also where no pixel has it.
+
+    @classmethod
+    def of(cls, palette: Palette) -> "Palettes":
+        used = {colour: index for index, colour in palette.used.items() if colour in palette.listed}
+        return cls(palette.used, used, palette.listed)
+
+    def moved_colour(self, other: "Palettes", legend: Legend) -> str | None:
+        """Describes a colour that pixels have, and that the other palettes give to another class."""
+        for here, there in ((self.used, other.listed), (self.listed, other.used)):
+            for colour in sorted(here.keys() & there.keys()):
+                if legend.indexes.get(here[colour], IGNORE) != legend.indexes.get(there[colour], IGNORE):
+                    return f"{colour} is {here[colour]} here and {there[colour]} there"
+        return None
+
+    def add(self, new: "Palettes", legend: Legend) -> None:
+        if moved := new.moved_colour(self, legend):
+            raise FileError(Fault.PALETTES, moved)
+        # A palette made for one file lists only that file's colours, so they need not meet any other's.
+        for index, colour in new.colours.items():
+            earlier = self.colours.get(index, colour)
+            if earlier != colour and legend.indexes.get(index, IGNORE) != IGNORE:
+                raise FileError(Fault.PALETTES, f"{index} is {colour} here and {earlier} there")
+        self.colours |= new.colours
+        self.used |= new.used
+        if len(self.listed) < MAX_MASK_VALUES:
+            self.listed |= new.listed
+
+
+@dataclass
 class ValueTally:
     """What a data set's masks hold, in bounded memory."""
 
@@ -56,7 +92,9 @@ class ValueTally:
     pixels: Counter[str] = field(default_factory=Counter)
     unknown_in: list[str] = field(default_factory=list)
     unknown_files: int = 0
-    palette: dict[str, str] = field(default_factory=dict)
+    palettes: Palettes = field(default_factory=Palettes)
+    cut_files: int = 0
+    nodata_class: str | None = None
     white_without_one: Path | None = None
     white_beside_one: bool = False
 
@@ -72,13 +110,22 @@ class ValueTally:
             self.white_beside_one = True
         elif "255" in mask.values:
             self.white_without_one = self.white_without_one or path
-        self._compare_palette(mask.palette)
+        self.cut_files += mask.is_cut
+        self.nodata_class = self.nodata_class or mask.nodata_class
+        self.palettes.add(Palettes.of(mask.palette), self.legend)
 
-    def _compare_palette(self, palette: dict[str, str]) -> None:
-        for colour, index in palette.items():
-            earlier = self.palette.setdefault(colour, index)
-            if self.legend.indexes.get(earlier, IGNORE) != self.legend.indexes.get(index, IGNORE):
-                raise FileError(Fault.PALETTES, f"{colour} is {index} here and {earlier} there")
+    def notes(self, classes: tuple[str, ...]) -> Iterator[str]:
+        if self.cut_files:
+            yield (
+                f"{self.cut_files:,} black-and-white masks have soft edges or lossy compression, "
+                "and are cut at half: 128 and above is white"
+            )
+        if value := self.nodata_class:
+            name = classes[self.legend.indexes[value]]
+            yield (
+                f"the masks declare {value} as nodata, but it is read as '{name}'. "
+                "To leave it out, give a 'mapping' that calls it 'ignore'"
+            )
 
     def class_pixels(self, classes: int) -> list[int]:
         totals = [0] * (IGNORE + 1)

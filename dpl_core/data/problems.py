@@ -17,13 +17,34 @@ class Fault(Enum):
     UNSUPPORTED = "in an unsupported format", "Convert them to PNG, JPEG, TIFF, BMP, PPM, GIF or WebP", True
     TOO_LARGE = f"larger than {MAX_PIXELS:,} pixels", "Cut them into tiles", True
     FRAMES = "with several frames or pages", "Save each frame as its own file", True
-    NO_WHITE = "with samples outside 8 or 16 unsigned bits", "Scale them to 8 or 16 bits", True
+    BANDS = "with two bands, or more than three", "Save the one or three bands to use", False
     NO_MASK = "with no mask", "Add masks of the same name, or remove the images", True
     NO_IMAGE = "with no image to match", "Add images of the same name, or remove the masks", True
     SIZES = "whose mask has another size", "Export images and masks at the same size", True
     SEVERAL_MASKS = "with several masks", "Choose with a glob, such as 'labels/*_mask.png'", False
     SAME_NAME = "with the name of another image", "Rename them, or choose with a glob ('*.jpg')", False
-    LOSSY = "saved with lossy compression, which blurs class values", "Export the masks again as PNG", False
+    LOSSY = (
+        "saved with lossy compression, which blurs class values",
+        "Export the masks again as PNG. If they are black and white, name the two classes, "
+        "as in 'mapping: {0: background, 255: object}', and they are cut at half",
+        False,
+    )
+    ONE_HOT = (
+        "with a band for each class (one-hot), or other bands that are no colours",
+        "Save one band of class ids, which is the argmax of one-hot bands, or choose a band with 'channel'",
+        False,
+    )
+    WHITE_IS_ZERO = (
+        "tagged white-is-zero, so that the stored values and the shown ones give opposite classes",
+        "Save the masks as PNG",
+        False,
+    )
+    ORIENTATION = (
+        "whose mask could lie either way, since image and mask differ in EXIF orientation",
+        "Set 'masks_match: shown' if the masks fit the images as a viewer shows them, "
+        "or 'masks_match: stored' if they were drawn on the stored pixels",
+        False,
+    )
     FRACTIONS = "with values that are not whole numbers", "Export class ids, not probabilities", False
     MANY_VALUES = f"with over {MAX_MASK_VALUES:,} values", "Check that 'labels' names the masks", False
     NO_CHANNEL = "without the channel asked for", "Correct or remove 'channel'", False
@@ -38,7 +59,7 @@ class Fault(Enum):
         False,
     )
     PALETTES = (
-        "whose palette gives a colour another index than earlier masks do",
+        "whose palette disagrees with that of other masks",
         "Give 'mapping' by colour (\"128,0,0\": road), or a 'table' of colours",
         False,
     )

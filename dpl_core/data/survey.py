@@ -3,17 +3,18 @@
 import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
 
-from dpl_core.data.decoding import content_digest
-from dpl_core.data.images import read_image, size_of
+from dpl_core.data.bands import drops_bands, shown_samples
+from dpl_core.data.decoding import content_digest, read_raster
+from dpl_core.data.images import as_rgb, size_of
 from dpl_core.data.intensity import SampleRange, Scaling, joint_range, sample_range
 from dpl_core.data.layouts import list_files, locate
-from dpl_core.data.legends import ValueTally, class_indexes, named_values, only_black_and_white
+from dpl_core.data.legends import Palettes, ValueTally, class_indexes, named_values, only_black_and_white
 from dpl_core.data.listing import UNSUPPORTED, Listing, Roots, extension, require_inside
 from dpl_core.data.masks import Legend, Mask, read_mask
 from dpl_core.data.pairing import pair
@@ -47,6 +48,7 @@ class Survey:
     image_folder: Path = Path()
     mask_folder: Path = Path()
     legend: Legend = field(default_factory=lambda: Legend({}))
+    palettes: Palettes = field(default_factory=Palettes)
     image_files: list[File] = field(default_factory=list)
     mask_files: list[File] = field(default_factory=list)
 
@@ -74,6 +76,8 @@ class _Reading:
     mask: File | None
     content: Mask | None
     errors: list[tuple[Path, FileError]]
+    orientation: int  # The image's EXIF orientation.
+    drops_bands: bool
 
 
 def survey(
@@ -97,7 +101,7 @@ def survey(
         found.image_folder = images.folder
         if classes is None or masks is None:
             unpaired = [(name, None) for name in images.names]
-            _read_all(found, unpaired, faults, None, progress, same_size=False)
+            _read_all(found, unpaired, faults, None, progress, data)
         else:
             if places.table:
                 require_inside(places.table, roots)
@@ -107,10 +111,10 @@ def survey(
                 binary = names is None and len(classes) == 2 and only_black_and_white(paths, places.channel)
             found.binary, found.mask_folder = binary, masks.folder
             indexes = class_indexes(names, classes, binary)
-            found.legend = Legend(indexes, places.channel, data.unmapped == "ignore")
+            found.legend = Legend(indexes, places.channel, data.unmapped == "ignore", names is not None)
             tally = ValueTally(found.legend)
             pairs = _pairs_and_leftovers(images, masks, faults)
-            _read_all(found, pairs, faults, tally, progress, same_size=data.layout != "gta5")
+            _read_all(found, pairs, faults, tally, progress, data)
             _add_tally(found, tally, classes, names)
     except InputError as error:
         raise_if_storage_failed(error)
@@ -132,6 +136,8 @@ def _add_tally(
 ) -> None:
     found.pixels = tally.class_pixels(len(classes))
     found.problems += tally.problems(classes, names)
+    found.notes += tally.notes(classes)
+    found.palettes = tally.palettes
     if found.legend.ignore_unmapped and (unknown := tally.unknown()):
         share = 1 - sum(tally.pixels[value] for value in tally.pixels.keys() - unknown) / tally.pixels.total()
         listed = "; ".join(unknown[:12]) + "; ..." * (len(unknown) > 12)
@@ -147,11 +153,10 @@ def _read_all(
     faults: Faults,
     tally: ValueTally | None,
     progress: Progress,
-    *,
-    same_size: bool,
+    data: Data,
 ) -> None:
-    resized = 0
-    readings = in_threads(lambda names: _read(found, *names), pairs)
+    resized, same_size, fewer_bands = 0, data.layout != "gta5", []
+    readings = in_threads(lambda names: _read(found, *names, as_stored=data.masks_match == "stored"), pairs)
     for done, reading in enumerate(readings, start=1):
         progress(done, len(pairs))
         image, mask, errors = reading.image, reading.mask, reading.errors
@@ -159,6 +164,9 @@ def _read_all(
             resized += 1
             if same_size:
                 errors.append((found.image_folder / image.name, _size_error(image, mask)))
+        elif image and reading.content and not data.masks_match and _could_lie_either_way(reading):
+            detail = f"image {reading.orientation}, mask {reading.content.orientation}"
+            errors.append((found.image_folder / image.name, FileError(Fault.ORIENTATION, detail)))
         if tally and mask and reading.content and not (errors and faults.skip_invalid):
             try:
                 tally.add(found.mask_folder / mask.name, reading.content)
@@ -169,31 +177,55 @@ def _read_all(
         if image and not errors and (mask or tally is None):
             found.image_files.append(image)
             found.mask_files += [mask] if mask else []
+            fewer_bands += [image.name] * reading.drops_bands
+            if mask and data.masks_match == "stored":
+                found.legend.orientations[found.mask_folder / mask.name] = reading.orientation
             found.ranges += [reading.sample_range] if reading.sample_range else []
     if resized and not same_size:
         found.notes.append(f"{resized:,} masks differ in size from their images, and are resized to fit")
+    if fewer_bands:
+        found.notes.append(
+            f"{len(fewer_bands):,} images (such as {fewer_bands[0]}) have further bands with data, such as "
+            "infrared. Only their grey, or their red, green and blue, is used"
+        )
 
 
-def _read(found: Survey, image_name: str, mask_name: str | None) -> _Reading:
+def _could_lie_either_way(reading: _Reading) -> bool:
+    """Whether the mask, which fits its image as both are shown, would also fit as both are stored."""
+    assert reading.mask
+    assert reading.content
+    own, (width, height) = reading.content.orientation, reading.mask.size
+    transposed_alike = (own > 4) == (reading.orientation > 4)
+    return own != reading.orientation and (transposed_alike or width == height)
+
+
+def _read(found: Survey, image_name: str, mask_name: str | None, *, as_stored: bool) -> _Reading:
     image = samples = mask = content = None
-    errors = []
+    errors, orientation, fewer_bands = [], 1, False
     try:
         if extension(image_name) in UNSUPPORTED:
             raise FileError(Fault.UNSUPPORTED)
-        pixels = read_image(found.image_folder / image_name)
+        raster = read_raster(found.image_folder / image_name)
+        pixels, orientation, fewer_bands = (
+            as_rgb(shown_samples(raster)),
+            raster.orientation,
+            drops_bands(raster),
+        )
         image = File(image_name, content_digest(pixels), size_of(pixels))
         samples = sample_range(pixels)
     except FileError as error:
         errors.append((found.image_folder / image_name, error.with_traceback(None)))
     if mask_name:
         try:
-            content = read_mask(found.mask_folder / mask_name, found.legend)
+            path = found.mask_folder / mask_name
+            legend = replace(found.legend, orientations={path: orientation}) if as_stored else found.legend
+            content = read_mask(path, legend)
             mask = File(
                 mask_name, content_digest(content.labels), size_of(content.labels), _counts(found, content)
             )
         except FileError as error:
             errors.append((found.mask_folder / mask_name, error.with_traceback(None)))
-    return _Reading(image, samples, mask, content, errors)
+    return _Reading(image, samples, mask, content, errors, orientation, fewer_bands)
 
 
 def _counts(found: Survey, mask: Mask) -> bytes:
@@ -205,7 +237,9 @@ def _counts(found: Survey, mask: Mask) -> bytes:
 
 def _size_error(image: File, mask: File) -> FileError:
     detail = "image {}x{}, mask {}x{}".format(*image.size, *mask.size)
-    turned = "; an EXIF rotation may be on one of them alone" if image.size == mask.size[::-1] else ""
+    turned = (
+        "; if EXIF turns the image alone, set 'masks_match: stored'" if image.size == mask.size[::-1] else ""
+    )
     return FileError(Fault.SIZES, detail + turned)
 
 

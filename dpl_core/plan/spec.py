@@ -85,6 +85,7 @@ class Data(Section):
     table: AbsolutePath | None = None
     unmapped: Annotated[Literal["error", "ignore"], AnyCase] = "error"
     channel: Annotated[int, Field(ge=0, le=3)] | None = None
+    masks_match: Annotated[Literal["shown", "stored"] | None, AnyCase] = None
     skip_invalid: bool = False
 
     @model_validator(mode="after")

@@ -74,10 +74,6 @@ def test_a_truncated_file_is_unreadable(tmp_path, name):
     assert fault_of(tmp_path / name) is Fault.UNREADABLE
 
 
-def test_float_images_are_refused(tmp_path):
-    assert fault_of(save(tmp_path / "a.tif", GREY / np.float32(255))) is Fault.NO_WHITE
-
-
 @pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
 @pytest.mark.parametrize("side", [17_000, 100_000])
 def test_a_huge_image_is_refused_from_its_header(tmp_path, side):
