@@ -1,6 +1,8 @@
 """Sweeps on one real service, with Ray Tune, Ray Train and MLflow. Two trials fit at once."""
 
+import json
 import re
+import shutil
 from collections import Counter
 from pathlib import Path
 
@@ -12,7 +14,7 @@ from dpl_core.store.claims import turns
 from dpl_core.store.events import EventLog
 from dpl_core.store.stages import Store
 from dpl_core.sweeps.papers import TABLES
-from tests.helpers import dpl, labelled, plan_of, scene_job, wait_for
+from tests.helpers import dpl, labelled, load, noise, plan_of, save, scene_job, wait_for
 from tests.service.serving import WORKER, route, send, serve
 
 pytestmark = pytest.mark.slow
@@ -193,7 +195,11 @@ def test_tpe_goes_on_past_a_sample_that_makes_no_valid_job(service, quick):
     assert [row["state"] for row in rows] == ["failed" if each else "succeeded" for each in invalid]
 
 
-def test_a_search_outlives_a_worker_and_a_pause_with_the_same_samples_and_steps(service, quick):
+def test_a_search_outlives_a_worker_and_a_pause_with_the_same_samples_steps_and_data(
+    service, quick, tmp_path
+):
+    validation = shutil.copytree(Path(quick["validation"]["images"]).parent, tmp_path / "validation")
+    quick = quick | {"validation": labelled(validation)}
     search = {"ranges": {"steps.source": {"low": 1500, "high": 1550}}, "samples": 2}
     sweep_id = service.submit({"job": quick | {"rounds": 0}, "search": search})
 
@@ -209,8 +215,18 @@ def test_a_search_outlives_a_worker_and_a_pause_with_the_same_samples_and_steps(
     before = service.http.get(f"{route(sweep_id)}/table").json()["rows"]
     assert {row["state"] for row in before} == {"started"}
 
+    mask = validation / "labels/0001.png"
+    save(validation / "images/later.png", noise(size=(121, 83)))
+    save(validation / "labels/later.png", labels := load(mask))
+    save(mask, labels[::-1].copy())
+    service.act(sweep_id, "resume")
+    assert f"validation: {mask} has changed" in service.ended(sweep_id)["error"]["message"]
+    save(mask, labels)
+
     service.act(sweep_id, "resume")
     sweep = service.ended(sweep_id, SECONDS)
+    results = Path(sweep["folder"]).glob("trials/*/result.json")
+    assert [json.loads(path.read_text())["images"]["validation"] for path in results] == [7, 7]
     assert [(row["variant"], row["state"]) for row in sweep["result"]["rows"]] == [
         (row["variant"], "succeeded") for row in before
     ]
