@@ -11,6 +11,7 @@ from service.api import jobs, monitoring, outputs, submission
 from service.api.context import Context, require_token
 from service.api.errors import PROBLEM_RESPONSE, answer_with_problems
 from service.api.observation import Observed
+from service.api.queries import require_known_query
 
 
 class _Api(FastAPI):
@@ -28,9 +29,12 @@ def create_app(context: Context) -> FastAPI:
     app.state.context = context
     answer_with_problems(app)
     app.add_middleware(Observed)
-    app.include_router(monitoring.probes, responses={503: PROBLEM_RESPONSE})
+    strict = Depends(require_known_query)
+    app.include_router(
+        monitoring.probes, dependencies=[strict], responses={422: PROBLEM_RESPONSE, 503: PROBLEM_RESPONSE}
+    )
     guarded: dict[str, Any] = {
-        "dependencies": [Depends(require_token)],
+        "dependencies": [Depends(require_token), strict],
         "responses": {"4XX": PROBLEM_RESPONSE, 503: PROBLEM_RESPONSE},
     }
     app.include_router(monitoring.router, **guarded)

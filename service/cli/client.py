@@ -93,13 +93,16 @@ class Client:
         return job
 
     def _patiently(self, job_id: str) -> Document:
-        deadline = time.monotonic() + PATIENCE_SECONDS
+        deadline, told = time.monotonic() + PATIENCE_SECONDS, False
         while True:
             try:
                 return self.on_job("GET", job_id).json()
-            except UnreachableError:
+            except UnreachableError as error:
                 if time.monotonic() > deadline:
                     raise
+                if not told:
+                    say(f"Waiting up to {PATIENCE_SECONDS} s for the service: {error}", stderr=True)
+                    told = True
                 time.sleep(POLL_SECONDS)
 
 
