@@ -38,6 +38,10 @@ class Placement(BaseModel):
         workers = self.copies * self.workers
         return {"CPU": workers * self.cpus, "GPU": workers * (self.device == "cuda")}
 
+    def describe(self, copies: int = 1) -> str:
+        gpu = " and a GPU" * (self.device == "cuda")
+        return f"{copies * self.workers} worker(s) with {self.cpus} CPU(s){gpu} each"
+
     def doubled(self) -> "Placement":
         return self.model_copy(update={"copies": 2 * self.copies})
 

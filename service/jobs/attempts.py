@@ -11,20 +11,24 @@ import httpx
 from sqlalchemy import select, update
 
 from dpl_core.store.heartbeats import BEAT_SECONDS, Silence, last_beat
-from service.jobs.cluster import ACTIVE, Cluster
+from service.jobs import transitions
+from service.jobs.cluster import ACTIVE, Cluster, trouble
 from service.jobs.database import Database
-from service.jobs.endings import conclude
+from service.jobs.endings import conclude, conclude_with, outcome_of
 from service.jobs.tables import AttemptRow, State
 from service.settings import Settings
 from workers.attempt import AttemptFolder, Placement
 
 GRACE_SECONDS = 20  # For a paused job to finish its step and write a checkpoint.
+PENDING_SECONDS = 10  # Ray starts a driver sooner than this when all is well.
 LIVELY_SECONDS = 1.5 * BEAT_SECONDS
 
 
 def open_attempts(database: Database) -> list[AttemptRow]:
+    """The attempts that hold resources, oldest first."""
     with database() as session:
-        return list(session.scalars(select(AttemptRow).where(AttemptRow.ended_at.is_(None))))
+        attempts = session.scalars(select(AttemptRow).where(AttemptRow.ended_at.is_(None)))
+        return sorted(attempts, key=lambda attempt: attempt.started_at)
 
 
 def held_by(attempt: AttemptRow, settings: Settings) -> Placement:
@@ -36,6 +40,7 @@ def held_by(attempt: AttemptRow, settings: Settings) -> Placement:
 class SignsOfLife:
     beat: Silence = field(default_factory=Silence)
     status: Silence = field(default_factory=Silence)
+    trouble: Silence = field(default_factory=Silence)  # Whether Ray's last answer was of no use.
 
 
 @dataclass(frozen=True)
@@ -52,26 +57,58 @@ class Follower:
                 self._folder(attempt).lease.unlink(missing_ok=True)
         for gone in self.signs.keys() - {attempt.id for attempt in attempts}:
             del self.signs[gone]
+        unreachable: httpx.TransportError | None = None
         for attempt in attempts:
-            with suppress(httpx.HTTPStatusError):  # Ray's trouble with one must not hold up the others.
-                self._follow(attempt)
+            signs, beat = self.signs[attempt.id], last_beat(self._folder(attempt).heartbeat)
+            without_a_beat = signs.beat.seconds(beat)
+            if attempt.is_current and beat and without_a_beat < LIVELY_SECONDS:  # Ray has nothing to add.
+                transitions.set_waiting(self.database, attempt.job, None)
+            elif unreachable:  # Asking again for each attempt would cost a timeout each.
+                self._follow_without_ray(attempt, without_a_beat, unreachable)
+            else:
+                try:
+                    self._follow(attempt, without_a_beat)
+                    signs.trouble.seconds(False)
+                except httpx.HTTPError as error:
+                    unreachable = error if isinstance(error, httpx.TransportError) else None
+                    self._follow_without_ray(attempt, without_a_beat, error)
+        if unreachable:
+            raise unreachable
 
-    def _follow(self, attempt: AttemptRow) -> None:
-        signs, beat = self.signs[attempt.id], last_beat(self._folder(attempt).heartbeat)
-        without_a_beat = signs.beat.seconds(beat)
-        if attempt.is_current and beat and without_a_beat < LIVELY_SECONDS:
-            return  # Ray has nothing to add.
+    def _follow(self, attempt: AttemptRow, without_a_beat: float) -> None:
         on_ray = self.cluster.look_up(attempt.id)
         status = on_ray["status"] if on_ray else None
-        silent = min(without_a_beat, signs.status.seconds(status)) > self.settings.heartbeat_seconds
+        silence = min(without_a_beat, self.signs[attempt.id].status.seconds(status))
+        patience = self.settings.stall_seconds if status == "PENDING" else self.settings.heartbeat_seconds
         if not attempt.is_current:
+            silent = silence > self.settings.heartbeat_seconds
             self._wind_down(attempt, active=status in ACTIVE, silent=silent)
         elif status is None and not attempt.submitted:
             self.cluster.submit(attempt.id, self._folder(attempt).lease)
             self._update(attempt, submitted=True)
-        elif status not in ACTIVE or (silent and status == "RUNNING"):
+        elif status not in ACTIVE or silence > patience:
             with self.database.begin() as session:
                 conclude(session, attempt, on_ray, self.settings.job_folder(attempt.job_id).events)
+        else:
+            late = status == "PENDING" and silence > PENDING_SECONDS
+            transitions.set_waiting(self.database, attempt.job, "Ray to start its driver" if late else None)
+
+    def _follow_without_ray(self, attempt: AttemptRow, without_a_beat: float, error: httpx.HTTPError) -> None:
+        """While Ray gives no useful answer, the attempt's own files say whether it has ended."""
+        silence = min(without_a_beat, self.signs[attempt.id].trouble.seconds(True))
+        silent, events = (
+            silence > self.settings.heartbeat_seconds,
+            self.settings.job_folder(attempt.job_id).events,
+        )
+        if not attempt.is_current:
+            if silent:
+                self._close(attempt)
+        elif silent or outcome_of(attempt, events):
+            presumed = {"kind": "interruption", "message": f"the Ray cluster {trouble(error)}"}
+            with self.database.begin() as session:
+                conclude_with(session, attempt, presumed, events)
+        else:
+            transitions.set_waiting(self.database, attempt.job, f"the Ray cluster, which {trouble(error)}")
 
     def _wind_down(self, attempt: AttemptRow, *, active: bool, silent: bool) -> None:
         """Ray can say RUNNING for ever of a dead job, so silence ends an attempt as well."""
@@ -82,8 +119,11 @@ class Follower:
             with suppress(httpx.HTTPError):
                 self.cluster.stop(attempt.id)
         if silent or not active:
-            shutil.rmtree(self._folder(attempt).path, ignore_errors=True)
-            self._update(attempt, ended_at=time.time())
+            self._close(attempt)
+
+    def _close(self, attempt: AttemptRow) -> None:
+        shutil.rmtree(self._folder(attempt).path, ignore_errors=True)
+        self._update(attempt, ended_at=time.time())
 
     def _folder(self, attempt: AttemptRow) -> AttemptFolder:
         return self.settings.attempt_folder(attempt.job_id, attempt.id)

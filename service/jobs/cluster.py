@@ -1,6 +1,8 @@
 """A Ray cluster, through the REST API of its dashboard."""
 
 import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -28,8 +30,9 @@ class Cluster:
             "filter_values": "ALIVE",
             "limit": str(MAX_NODES),
         }
-        listing = self.http.get("/api/v0/nodes", params=query).raise_for_status().json()
-        totals = (node["resources_total"] for node in listing["data"]["result"]["result"])
+        response = self.http.get("/api/v0/nodes", params=query).raise_for_status()
+        with _decoding():
+            totals = [node["resources_total"] for node in response.json()["data"]["result"]["result"]]
         return [{kind: total.get(kind, 0) for kind in ("CPU", "GPU")} for total in totals]
 
     def submit(self, attempt_id: str, attempt_file: Path) -> None:
@@ -42,10 +45,33 @@ class Cluster:
     def look_up(self, attempt_id: str) -> dict[str, Any] | None:
         """Ray's `status` and `message`; None for a job that it does not know, as after a restart."""
         response = self.http.get(f"/api/jobs/{attempt_id}")
-        return None if response.status_code == httpx.codes.NOT_FOUND else response.raise_for_status().json()
+        if response.status_code == httpx.codes.NOT_FOUND:
+            return None
+        with _decoding():
+            return response.raise_for_status().json()
 
     def stop(self, attempt_id: str) -> None:
         self.http.post(f"/api/jobs/{attempt_id}/stop").raise_for_status()
+
+
+@contextmanager
+def _decoding() -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, LookupError, TypeError) as error:
+        raise httpx.DecodingError(str(error)) from error
+
+
+def trouble(error: httpx.HTTPError) -> str:
+    """What is wrong with the cluster, in words that follow "the Ray cluster"."""
+    if isinstance(error, httpx.DecodingError):
+        return "gives an answer that is not Ray's (check DPL_RAY_URL)"
+    if not isinstance(error, httpx.HTTPStatusError):
+        return "does not answer"
+    status = error.response.status_code
+    if status in (httpx.codes.UNAUTHORIZED, httpx.codes.FORBIDDEN):
+        return f"refuses the service with {status} (set DPL_RAY_TOKEN to the cluster's token)"
+    return f"answers {status} (check DPL_RAY_URL, and the log of Ray's dashboard)"
 
 
 def connect(url: str, token: str | None, *, python: str, embedded: bool) -> Cluster:

@@ -35,8 +35,7 @@ def shortfall(placement: Placement, nodes: Sequence[Node]) -> str | None:
     if placement.device == "cuda" and not any(node["GPU"] for node in nodes):
         return "a GPU, and the cluster has none"
     if (room := _room(placement, nodes)) < placement.copies * placement.workers:
-        each = f"{placement.cpus} CPU(s){' and a GPU' * (placement.device == 'cuda')}"
-        return f"{placement.workers} worker(s) with {each} each, and the cluster has room for {room}"
+        return f"{placement.describe()}, and the cluster has room for {room}"
     return None
 
 
@@ -47,12 +46,31 @@ def contention(placement: Placement, nodes: Sequence[Node], claims: Sequence[Pla
         free = max(0, total - sum(claim.total()[kind] for claim in claims))
         if needed > free:
             return f"{needed} {kind}(s); earlier jobs leave {free} of {total} free"
+    if (room := _room(placement, _left_by(claims, nodes))) < placement.copies * placement.workers:
+        return f"{placement.describe(placement.copies)}; earlier jobs leave room for {room} on the nodes"
     return None
 
 
-def _room(placement: Placement, nodes: Sequence[Node]) -> int:
-    def workers_on(node: Node) -> float:
-        by_cpus = node["CPU"] // placement.cpus if placement.cpus else node["GPU"]
-        return min(by_cpus, node["GPU"]) if placement.device == "cuda" else by_cpus
+def _left_by(claims: Sequence[Placement], nodes: Sequence[Node]) -> list[Node]:
+    """What each node has free once the claims' workers are placed.
 
-    return int(sum(map(workers_on, nodes)))
+    Ray chooses their nodes. Each is put on the emptiest one here, since that leaves the smallest gaps.
+    """
+    free = [dict(node) for node in nodes]
+    for claim in claims:
+        gpus = int(claim.device == "cuda")
+        for _ in range(claim.copies * claim.workers):
+            node = max(
+                free, key=lambda node: (_workers_on(node, claim) >= 1, node["GPU"] * gpus, node["CPU"])
+            )
+            node.update(CPU=max(0, node["CPU"] - claim.cpus), GPU=max(0, node["GPU"] - gpus))
+    return free
+
+
+def _room(placement: Placement, nodes: Sequence[Node]) -> int:
+    return int(sum(_workers_on(node, placement) for node in nodes))
+
+
+def _workers_on(node: Node, placement: Placement) -> float:
+    by_cpus = node["CPU"] // placement.cpus if placement.cpus else node["GPU"]
+    return min(by_cpus, node["GPU"]) if placement.device == "cuda" else by_cpus

@@ -1,24 +1,30 @@
 """Starts queued jobs as the cluster has room for them."""
 
 import shutil
+import time
 import uuid
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+import httpx
 from sqlalchemy import select, update
 
 from dpl_core.plan.spec import Resources
 from dpl_core.store.files import write_json
+from dpl_core.store.heartbeats import Silence
 from dpl_core.sweeps.spec import Sweep
 from service.jobs import transitions
 from service.jobs.attempts import held_by, open_attempts
-from service.jobs.cluster import Cluster, Node
+from service.jobs.cluster import Cluster, Node, trouble
 from service.jobs.database import Database
 from service.jobs.placement import contention, place, place_sweep, shortfall
 from service.jobs.tables import AttemptRow, JobRow, State
 from service.settings import Settings
 from workers.attempt import Attempt, Placement
+from workers.setbacks import Setbacks
+
+NODE_WAIT_HOURS = 24  # For a node to join a cluster that is too small for a job.
 
 
 @dataclass(frozen=True)
@@ -26,6 +32,7 @@ class Scheduler:
     database: Database
     cluster: Cluster
     settings: Settings
+    waits: dict[str, Silence] = field(default_factory=dict)  # How long each queued job's reason has lasted.
 
     def tick(self) -> None:
         """First come, first served: a waiting job's claim keeps later ones from starving it."""
@@ -36,9 +43,17 @@ class Scheduler:
         asking = [
             each for each in attempts if self.settings.attempt_folder(each.job_id, each.id).request.exists()
         ]
+        for gone in self.waits.keys() - {job.id for job in queue}:
+            del self.waits[gone]
         if not (queue or asking):
             return
-        nodes = self.settings.autoscaled_nodes() or self.cluster.nodes()
+        try:
+            alive = self.cluster.nodes()  # Also with DPL_AUTOSCALE, to start no job that Ray would not take.
+        except httpx.HTTPError as error:
+            for job in queue:
+                self._wait(job, f"the Ray cluster, which {trouble(error)}", self.settings.stall_seconds)
+            raise
+        nodes = self.settings.autoscaled_nodes() or alive
         claims = [held_by(attempt, self.settings) for attempt in attempts]
         unfinished = {attempt.job_id for attempt in attempts}
         for job in queue:
@@ -46,28 +61,44 @@ class Scheduler:
             if lacking := shortfall(placement, nodes):
                 self._cannot_fit(job, lacking, for_good=self.cluster.embedded and bool(nodes))
             elif job.id in unfinished:
-                self.set_waiting("its previous attempt to stop", job)
+                self._wait(job, "its previous attempt to stop")
             else:
-                if busy := contention(placement, nodes, claims):
-                    self.set_waiting(busy, job)
+                if reason := self._retry_delay(job) or contention(placement, nodes, claims):
+                    self._wait(job, reason)
                 else:
                     self._start(job, placement, nodes)
                 claims.append(placement)
         for attempt in asking:
             self._answer(attempt, nodes, claims)
 
-    def set_waiting(self, reason: str, job: JobRow | None = None) -> None:
-        if job and job.waiting_for == reason:
-            return
-        queued = update(JobRow).where(
-            JobRow.state == State.QUEUED, JobRow.waiting_for.is_distinct_from(reason)
-        )
+    def set_waiting(self, reason: str) -> None:
+        """Gives a reason to the queued jobs that show none yet."""
+        unexplained = update(JobRow).where(JobRow.state == State.QUEUED, JobRow.waiting_for.is_(None))
         with self.database.begin() as session:
-            session.execute((queued.where(JobRow.id == job.id) if job else queued).values(waiting_for=reason))
+            session.execute(unexplained.values(waiting_for=reason))
+
+    def _wait(self, job: JobRow, reason: str, limit_seconds: float | None = None) -> None:
+        """Shows why a job waits, and fails it after the limit. A wait without one ends with other work."""
+        # By the limit and not the words, so that a Ray whose errors take turns does not restart the clock.
+        waited = self.waits.setdefault(job.id, Silence()).seconds((job.version, limit_seconds))
+        if limit_seconds is None or waited <= limit_seconds:
+            transitions.set_waiting(self.database, job, reason)
+            return
+        message = f"it waited {limit_seconds:,.0f} s for {reason}. Once that is mended, resume the job."
+        with self.database.begin() as session:
+            transitions.fail(session, job, "work", message)
+
+    def _retry_delay(self, job: JobRow) -> str | None:
+        """Why an interrupted job may not start yet. It keeps its place in the queue meanwhile."""
+        setbacks, heartbeat_seconds = Setbacks(job.setbacks), self.settings.heartbeat_seconds
+        delay = setbacks.delay_seconds(heartbeat_seconds)
+        return (
+            setbacks.next_try(heartbeat_seconds) if delay and time.time() < job.updated_at + delay else None
+        )
 
     def _cannot_fit(self, job: JobRow, lacking: str, *, for_good: bool) -> None:
         if not for_good:  # Another node may join.
-            self.set_waiting(lacking, job)
+            self._wait(job, lacking, NODE_WAIT_HOURS * 3600)
             return
         message = f"resources: the job needs {lacking}. Ask for less, or for 'device: auto'."
         with self.database.begin() as session:
@@ -79,7 +110,10 @@ class Scheduler:
         try:
             write_json(attempt.own.lease, attempt.model_dump(mode="json"))
         except OSError as error:
-            self.set_waiting(f"DPL_HOME, which cannot be written: {error.strerror}", job)
+            shutil.rmtree(attempt.own.path, ignore_errors=True)
+            self._wait(
+                job, f"DPL_HOME, which cannot be written: {error.strerror}", self.settings.stall_seconds
+            )
             return
         with self.database.begin() as session:
             started = transitions.start(session, job, attempt.id, placement, attempt.job_folder.events.size())

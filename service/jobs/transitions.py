@@ -90,6 +90,14 @@ def start(session: Session, seen: JobRow, attempt_id: str, placement: Placement,
     return True
 
 
+def set_waiting(database: Database, seen: JobRow, reason: str | None) -> None:
+    """Shows what a job waits for, until its next transition. This is no transition itself."""
+    if seen.waiting_for != reason:
+        unmoved = update(JobRow).where(JobRow.id == seen.id, JobRow.version == seen.version)
+        with database.begin() as session:
+            session.execute(unmoved.values(waiting_for=reason))
+
+
 def pause(database: Database, job_id: str) -> JobRow:
     return _on_request(database, job_id, (State.QUEUED, State.RUNNING), State.PAUSED, "paused")
 

@@ -17,6 +17,7 @@ class RecordingRay:
     url: str = ""
     launches: dict = field(default_factory=dict)  # Attempts by id, in order.
     jobs: dict = field(default_factory=dict)  # What Ray says of each.
+    errors: dict = field(default_factory=dict)  # The status to answer with, by the start of the path.
     lock: threading.Lock = field(default_factory=threading.Lock)
 
     def running(self):
@@ -31,6 +32,9 @@ class RecordingRay:
         self.jobs[attempt.id] = {"status": "FAILED", "message": message, "driver_exit_code": exit_status}
 
     def answer(self, path, body):
+        for start, status in self.errors.items():
+            if path.startswith(start):
+                return status, "no"
         if path.startswith("/api/v0/nodes"):
             return 200, {"data": {"result": {"result": [{"resources_total": node} for node in self.nodes]}}}
         if body and body["submission_id"] in self.launches:

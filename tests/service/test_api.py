@@ -87,6 +87,20 @@ def test_other_errors_are_problem_documents_too(api, job_id):
     assert_problem(api.get("/readyz"), 503, "Ray")
 
 
+@pytest.mark.parametrize(
+    ("path", "mention"),
+    [
+        ("/v1/jobs?status=failed", "status: unknown query parameter; this route takes state, cursor, limit"),
+        ("/v1/sweeps?state=failed&state=queued", "state: given more than once"),
+        ("/v1/jobs/{id}/events?accept=x", "this route takes cursor, limit"),
+        ("/v1/jobs/{id}?id=1", "this route takes none"),
+        ("/healthz?verbose", "verbose: unknown"),
+    ],
+)
+def test_an_unknown_or_repeated_query_parameter_is_refused(api, job_id, path, mention):
+    assert_problem(api.get(path.format(id=job_id)), 422, mention)
+
+
 def test_a_repeated_idempotency_key_gives_one_job_even_in_a_race(api, scenes):
     def submit(seed):
         return api.post("/v1/jobs", json=scene_job(scenes, seed=seed), headers={"Idempotency-Key": "k"})
@@ -182,6 +196,10 @@ def test_placement():
     assert on_gpu == Placement(device="cuda", workers=1, cpus=6)
     assert contention(on_gpu, [cpu, gpu], [on_gpu]) is None
     assert "GPU" in contention(on_gpu, [cpu, gpu], [on_gpu] * 2)
+    five = Placement(device="cpu", workers=1, cpus=5)
+    assert "2 worker(s) with 5 CPU(s) each; earlier jobs leave room for 1" in contention(
+        five.doubled(), [cpu] * 2, [five]
+    )
     assert "has none" in shortfall(place(Resources(device="cuda"), [cpu]), [cpu])
     assert "room for 2" in shortfall(place(Resources(workers=3), [gpu]), [gpu])
     assert shortfall(place(Resources(workers=4), [{"CPU": 2, "GPU": 4}]), [{"CPU": 2, "GPU": 4}]) is None

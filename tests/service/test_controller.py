@@ -1,15 +1,19 @@
 """The controller's decisions, with a real database and a cluster that only records its launches."""
 
+import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from types import SimpleNamespace
 
 import pytest
 from sqlalchemy import func, select, update
 
+from dpl_core.store import heartbeats
 from dpl_core.store.holds import hold, read_holds
 from service.embedded.processes import free_port
+from service.jobs import scheduler
 from service.jobs.cluster import connect
 from service.jobs.reconciler import Reconciler
 from service.jobs.tables import JobRow
@@ -27,6 +31,21 @@ HEAD, GPU_NODE = {"CPU": 4}, {"CPU": 8, "GPU": 1}
 class Controller(Api):
     ray: RecordingRay
     reconciler: Reconciler
+    clock: SimpleNamespace
+
+    def with_settings(self, **changes):
+        old = self.reconciler
+        return replace(
+            self, reconciler=Reconciler(old.database, old.cluster, old.settings.model_copy(update=changes))
+        )
+
+    def after(self, seconds):
+        """Lets time pass for the controller, and gives the attempts that then run."""
+        self.settle()
+        self.clock.skipped += seconds
+        with self.reconciler.database.begin() as session:
+            session.execute(update(JobRow).values(updated_at=JobRow.updated_at - seconds))
+        return self.settle()
 
     def settle(self):
         for _ in range(4):
@@ -35,12 +54,13 @@ class Controller(Api):
 
 
 @pytest.fixture
-def controller(api, context):
+def controller(api, context, monkeypatch):
+    clock = SimpleNamespace(skipped=0, monotonic=lambda: time.monotonic() + clock.skipped)
+    monkeypatch.setattr(heartbeats, "time", clock)
     with recording_ray(HEAD, GPU_NODE, GPU_NODE) as ray:
         cluster = connect(ray.url, None, python="python", embedded=False)
-        yield Controller(
-            api, context.settings.home, ray, Reconciler(context.database, cluster, context.settings)
-        )
+        reconciler = Reconciler(context.database, cluster, context.settings)
+        yield Controller(api, context.settings.home, ray, reconciler, clock)
 
 
 @pytest.fixture
@@ -48,18 +68,114 @@ def job(scenes):
     return scene_job(scenes, resources={"device": "auto"})
 
 
+def report(attempt, fraction, **details):
+    progress = {"stage": "source", "step": 1, "steps": 9, "fraction": fraction, "eta_seconds": None}
+    attempt.job_folder.events.append("progress", **progress, **details)
+
+
 def test_a_job_is_given_up_only_when_it_keeps_dying_without_getting_further(controller, job):
     job_id = controller.submit(job)
     for fraction in [0.1 * count for count in range(1, 9)] + [0.8] * (MAX_SETBACKS - 1):
-        [attempt] = controller.settle()
-        progress = {"stage": "source", "step": 1, "steps": 9, "fraction": fraction, "eta_seconds": None}
-        attempt.job_folder.events.append("progress", **progress)
+        [attempt] = controller.settle() or controller.after(270)
+        report(attempt, fraction)
         controller.ray.kill(attempt, 1, "not text: \0 \udcff")
     assert controller.settle() == []
     assert "interrupted 5 times without getting further" in controller.job(job_id)["error"]["message"]
     controller.act(job_id, "resume")
     controller.ray.kill(*controller.settle())
     assert controller.settle()
+
+
+def test_retries_wait_longer_each_time_and_say_so(controller, job):
+    job_id = controller.submit(job)
+    controller.ray.kill(*controller.settle())
+    for number, seconds in [(3, 30), (4, 90), (5, 270)]:
+        controller.ray.kill(*controller.settle())
+        assert controller.after(seconds - 10) == []
+        assert f"try {number} of 5, which starts {seconds} s after" in controller.job(job_id)["waiting_for"]
+        assert controller.after(10)
+
+
+def test_a_restart_of_the_cluster_counts_only_against_a_job_that_was_at_work_and_got_no_further(
+    controller, job
+):
+    job_id = controller.submit(job)
+
+    def restart(*fraction, **details):
+        [attempt] = controller.settle() or controller.after(270)
+        if fraction:
+            report(attempt, *fraction, **details)
+        controller.ray.jobs.clear()
+
+    for number in range(1, MAX_SETBACKS + 1):
+        restart(0.1 * number)
+    for _ in range(MAX_SETBACKS):
+        restart()
+        restart(0.5, waiting=True)
+    for _ in range(MAX_SETBACKS - 1):
+        restart(0.5)
+    assert controller.settle() == []
+    assert controller.job(job_id)["error"]["message"].endswith("The last time, the cluster was restarted")
+
+
+@pytest.mark.parametrize(
+    "autoscale", [(), (NodeGroup(nodes=2, cpus=8, gpus=1),)], ids=["fixed", "autoscaled"]
+)
+@pytest.mark.parametrize(("status", "mention"), [(401, "DPL_RAY_TOKEN"), (503, "503"), (200, "not Ray's")])
+def test_a_queued_job_names_rays_refusal_and_does_not_wait_for_ever(
+    controller, job, autoscale, status, mention
+):
+    controller = controller.with_settings(autoscale=autoscale)
+    controller.ray.errors["/"] = status
+    job_id = controller.submit(job)
+    controller.after(1700)
+    assert mention in controller.job(job_id)["waiting_for"]
+    controller.after(101)
+    assert mention in controller.job(job_id)["error"]["message"]
+
+
+def test_a_job_that_ray_will_not_take_says_so_and_is_given_up(controller, job):
+    controller.ray.errors["/api/jobs"] = 403
+    job_id = controller.submit(job)
+    controller.settle()
+    assert "refuses the service with 403" in controller.job(job_id)["waiting_for"]
+    for _ in range(3 * MAX_SETBACKS):
+        controller.after(300)
+    assert "DPL_RAY_TOKEN to the cluster's token), 5 times" in controller.job(job_id)["error"]["message"]
+
+
+def test_a_job_ends_and_frees_its_resources_though_ray_only_gives_errors(controller, job):
+    job_id = controller.submit(job)
+    [attempt] = controller.settle()
+    controller.ray.errors["/"] = 500
+    controller.ray.finish(attempt)
+    controller.after(61)
+    assert (controller.job(job_id)["state"], attempt.own.path.exists()) == ("succeeded", False)
+
+
+def test_waits_for_a_driver_to_start_and_for_a_node_to_join_end(controller, job, scenes):
+    pending, too_large = controller.submit(job), controller.submit(scene_job(scenes, resources={"cpus": 9}))
+    [attempt] = controller.settle()
+    controller.ray.jobs[attempt.id]["status"] = "PENDING"
+    controller.after(11)
+    assert controller.job(pending)["waiting_for"] == "Ray to start its driver"
+    controller.after(scheduler.NODE_WAIT_HOURS * 3600)
+    assert "Ray did not start its driver" in controller.reasons(pending)
+    assert "for 1 worker(s) with 9 CPU(s) each" in controller.job(too_large)["error"]["message"]
+
+
+def test_a_job_starts_only_when_one_node_has_room_for_each_worker(controller, scenes):
+    controller.ray.nodes = [{"CPU": 8}, {"CPU": 8}]
+    *_, third = [controller.submit(scene_job(scenes, resources={"cpus": 5})) for _ in range(3)]
+    first, second = controller.settle()
+    assert "5 CPU(s) each; earlier jobs leave room for 0" in controller.job(third)["waiting_for"]
+    controller.act(third, "pause")
+    second.own.request.touch()
+    controller.settle()
+    assert not second.own.grant.exists()
+    controller.act(third, "resume")
+    controller.ray.finish(first)
+    assert [attempt.folder.name for attempt in controller.settle()][1:] == [third]
 
 
 @pytest.mark.parametrize(
