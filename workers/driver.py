@@ -13,6 +13,7 @@ from dpl_core.errors import FULL_DISK, InputError, InterruptionError, StoppedErr
 from dpl_core.store.heartbeats import beating
 from workers.attempt import DISK_FULL, HOME_UNSEEN, OUTCOME, Attempt
 from workers.logs import log_failure, log_to
+from workers.stalls import ending_if_stalled
 
 logger = logging.getLogger("workers.driver")
 
@@ -25,7 +26,8 @@ def main(lease: Path) -> int:
         print(f"node {socket.gethostname()} cannot use {error.filename}: {error.strerror}", flush=True)
         return HOME_UNSEEN
     try:
-        with beating([attempt.own.heartbeat]):
+        # More patient than the watches within, so that it ends only the waits that none of those covers.
+        with beating([attempt.own.heartbeat]), ending_if_stalled(attempt, patience=3):
             error_document = _drive(attempt)
             attempt.job_folder.events.append(OUTCOME, attempt=attempt.id, error=error_document)
         attempt.own.heartbeat.unlink(missing_ok=True)  # So that the controller looks at once.

@@ -6,6 +6,7 @@ from typing import Any
 
 from ray.exceptions import OutOfMemoryError, RayError
 from ray.train import TrainingFailedError
+from ray.train.v2._internal.exceptions import WorkerGroupStartupTimeoutError
 
 from dpl_core.errors import (
     OUT_OF_MEMORY,
@@ -17,6 +18,7 @@ from dpl_core.errors import (
 )
 
 PASSING = ("gloo/transport", "DataLoader worker (pid", "ECC error")
+NO_NODE = "no node had room for its workers within DPL_STALL_SECONDS (see `ray status`, and DPL_AUTOSCALE)"
 
 
 @contextmanager
@@ -43,6 +45,8 @@ def worker_failure(error: Exception) -> WorkError:
 
 
 def _real_cause(error: Any) -> Exception:
+    if isinstance(getattr(error, "controller_failure", None), WorkerGroupStartupTimeoutError):
+        return InterruptionError(NO_NODE)
     failures = getattr(error, "worker_failures", {}).values()
     for failure in failures:
         if isinstance(failure, InputError | WorkError) and not isinstance(failure, InterruptionError):

@@ -1,5 +1,6 @@
 """What a job asks of a Ray node before it trains there."""
 
+import logging
 import os
 import socket
 from collections.abc import Callable, Iterable, Iterator
@@ -18,12 +19,15 @@ from dpl_core.plan.spec import Job
 from dpl_core.training.devices import hardware_of, local_device
 from workers.attempt import MOUNT, Placement
 
+logger = logging.getLogger(__name__)
+
 Answer = TypeVar("Answer")
 
 
 def on_a_worker(placement: Placement, work: Callable[[torch.device], Answer]) -> Answer:
     """With one worker's resources, since the driver's node may have no GPU."""
     ray.init(address="auto", ignore_reinit_error=True)
+    logger.info("Waiting for Ray to start a worker with %d CPU(s) on %s", placement.cpus, placement.device)
     needs = {"num_cpus": placement.cpus, "num_gpus": int(placement.device == "cuda")}
     try:
         return ray.get(ray.remote(**needs, max_calls=1)(_on_device).remote(placement, work))

@@ -18,14 +18,20 @@ LAST_STEP = "last-step"  # The file that a Train run's workers touch as they go.
 
 
 def ending_if_stalled(
-    attempt: Attempt, sign: Callable[[], int | None] | None = None
+    attempt: Attempt, sign: Callable[[], int | None] | None = None, patience: int = 1
 ) -> AbstractContextManager[None]:
-    """`sign` changes with each step or, by default, each event. It is None during a wait for a node."""
+    """Ends the process when `sign` stays the same for `patience` times the attempt's `stall_seconds`.
+
+    `sign` changes with each step or, by default, each event. It is None until the workers have started, which
+    may take twice as long: Ray Train first waits that long for their nodes.
+    """
     look, silence = sign or attempt.job_folder.events.size, Silence()
 
     def watch() -> None:
-        if (latest := look()) is not None and silence.seconds(latest) > attempt.stall_seconds:
-            logger.error("The job has made no step for %.0f s, so this try is ended", attempt.stall_seconds)
+        latest = look()
+        limit = patience * attempt.stall_seconds * (2 if latest is None else 1)
+        if silence.seconds(latest) > limit:
+            logger.error("The job has made no step for %.0f s, so this try is ended", limit)
             os._exit(STALLED)
 
     return repeating(watch, BEAT_SECONDS)

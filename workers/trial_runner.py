@@ -1,22 +1,27 @@
 """What one Ray Tune trial does: it drives jobs, which train through Ray Train."""
 
 import logging
+import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from statistics import fmean
+from typing import TypeVar
 
 from filelock import FileLock
 from ray import tune
 
 from dpl_core.errors import InterruptionError, StoppedError, WorkError, describe
+from dpl_core.plan.compile import Plan
 from dpl_core.plan.costs import Hardware
 from dpl_core.plan.documents import validate
 from dpl_core.plan.keys import with_inputs
 from dpl_core.plan.spec import Job
 from dpl_core.results.selection import score_of
 from dpl_core.run import conclude_job, plan_job
+from dpl_core.store.events import EventLog
+from dpl_core.store.leases import require_lease
 from dpl_core.store.stages import Store
 from dpl_core.sweeps.folder import Record, SweepFolder
 from dpl_core.sweeps.workload import CheckedData
@@ -31,6 +36,9 @@ from workers.train import Trainer
 logger = logging.getLogger(__name__)
 
 ROUND, SCORE = "round", "validation_miou"  # What a search reports to Tune.
+POLL_SECONDS = 1.0
+
+Answer = TypeVar("Answer")
 
 
 @dataclass(frozen=True)
@@ -86,18 +94,21 @@ class TrialRunner:
                         self.folder.update(record.id, state="failed", error=describe(error))
 
     def _trainer(self, record: Record) -> Trainer:
+        attempt = self.attempt.model_copy(update={"folder": self.folder.trial(record.id).path})
+        return Trainer(with_retries(attempt, partial(self._plan, record)), attempt)
+
+    def _plan(self, record: Record) -> Plan:
         folder, job = self.folder.trial(record.id), validate(Job, record.job)
         log_to(folder.log)
         # Nothing has checked a drawn sample's paths.
         self.data.add(job, self.attempt.data_roots, partial(checked_data, attempt=self.attempt))
-        plan = plan_job(job, self.data.of(job), self.store, folder, self.known_hardware, folder.events.append)
-        return Trainer(plan, self.attempt.model_copy(update={"folder": folder.path}))
+        return plan_job(job, self.data.of(job), self.store, folder, self.known_hardware, folder.events.append)
 
     def _validate(self, record: Record, trainer: Trainer, number: int) -> float:
         """The best validation score up to a round. No test label is read on the way."""
         log_to(trainer.attempt.job_folder.log)
         stages = [evaluations["validation"] for evaluations in trainer.plan.rounds[: number + 1]]
-        _persevere(trainer, partial(trainer.complete, with_inputs(stages)))
+        with_retries(trainer.attempt, partial(trainer.complete, with_inputs(stages)))
         scores = [score_of(trainer.plan, self.store, stage)["miou"] for stage in stages]
         self.folder.update(record.id, validation=scores)
         return max(scores)
@@ -111,20 +122,34 @@ class TrialRunner:
             with ending_if_stalled(trainer.attempt):
                 conclude_job(trainer.plan, self.store, folder, folder.events.append)
 
-        _persevere(trainer, finish)
+        with_retries(trainer.attempt, finish)
         self.folder.update(record.id, state="succeeded")
 
 
-def _persevere(trainer: Trainer, work: Callable[[], None]) -> None:
-    """A trial whose worker dies tries again by itself, and disturbs no other."""
-    events, setbacks = trainer.attempt.job_folder.events, Setbacks()
+def with_retries(attempt: Attempt, work: Callable[[], Answer]) -> Answer:
+    """Tries a trial's interrupted work again, as the controller would a job's, but for this trial alone."""
+    events, setbacks, offset = attempt.job_folder.events, Setbacks(), 0
     while True:
-        offset = events.size()
         try:
             with as_interruption():
+                offset = events.size()
                 return work()
         except InterruptionError as error:
             setbacks = setbacks.after(events, offset)
             if verdict := setbacks.verdict(str(error)):
                 raise WorkError(verdict) from None
             logger.warning("%s; the trial goes on from its last checkpoint", error)
+        _wait_for_next_try(events, setbacks, attempt.heartbeat_seconds)
+
+
+def _wait_for_next_try(events: EventLog, setbacks: Setbacks, heartbeat_seconds: float) -> None:
+    """A pause or a cancellation ends the wait. Errors of the storage do not, since it may be what failed."""
+    if not (delay := setbacks.delay_seconds(heartbeat_seconds)):
+        return
+    deadline, stage = time.monotonic() + delay, f"waiting for {setbacks.next_try(heartbeat_seconds)}"
+    with suppress(OSError):
+        events.append("progress", stage=stage, step=0, steps=1, fraction=setbacks.furthest, eta_seconds=None)
+    while (left := deadline - time.monotonic()) > 0:
+        with suppress(OSError):
+            require_lease(events.lease)
+        time.sleep(min(left, POLL_SECONDS))
