@@ -49,7 +49,7 @@ def train_claimed(config: dict[str, Any]) -> None:
             meeting = f"file://{config['scratch']}/meeting"
             distributed.init_process_group(backend, init_method=meeting, rank=rank, world_size=size)
         team.wait_for_all()  # No step is taken until every node has passed its check.
-        execute_plan(plan, store, folder, team, emit, config["claimed"] | config["found"])
+        execute_plan(plan, store, folder, team, emit, config["owned"])
     except WorkError:
         raise
     except Exception as error:

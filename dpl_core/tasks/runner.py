@@ -8,7 +8,9 @@ from typing import Any
 from dpl_core.errors import WorkError, shortage
 from dpl_core.plan.keys import Stage
 from dpl_core.plan.stages import Evaluate, Label, TrainSegmenter, TrainTranslator, Translate
+from dpl_core.store.claims import heartbeat_file
 from dpl_core.store.events import Event
+from dpl_core.store.heartbeats import beating
 from dpl_core.store.stages import Store, Summary
 from dpl_core.tasks.evaluate import evaluate
 from dpl_core.tasks.label import label_images
@@ -43,22 +45,35 @@ def run_stages(
 ) -> None:
     """Every worker of the team calls this with the same stages. Only the leader should `emit` anywhere.
 
-    With `only`, the stages under other keys count in the progress but are left alone.
+    With `only`, the stages under other keys count in the progress but are left alone, and so are those
+    that lack an input for it. It is asked as each stage's turn comes, since another run may take one over.
     """
-    wanted = [stage for stage in stages if only is None or stage.key in only]
+
+    def is_wanted(stage: Stage) -> bool:
+        return only is None or (
+            stage.key in only and (store.has(stage) or all(map(store.has, stage.inputs())))
+        )
+
     cached = {stage.key for stage in stages if store.has(stage)}
-    if any(stage.key not in cached for stage in wanted):
+    if any(stage.key not in cached for stage in filter(is_wanted, stages)):
         precision = str(training_precision(team.device)).removeprefix("torch.")
         logger.info("Training on %s in %s, with %d worker(s)", team.device.type, precision, team.size)
         emit("device", device=team.device.type, precision=precision, workers=team.size)
     run = RunProgress(emit, stages, cached, earlier_events)
-    for stage in wanted:
-        progress = StageProgress(run, stage)
+    for stage in stages:
         # The leader decides, since another job may publish this very stage between two workers' looks.
-        done = team.from_leader(store.has(stage))
+        wanted, done = team.from_leader((is_wanted(stage), store.has(stage)))
+        if not wanted:
+            continue
+        progress = StageProgress(run, stage)
         if not done:
-            progress.start()
-            run_stage(stage, store, team, progress, cadence)
+            with (
+                beating([heartbeat_file(store, stage.key)])
+                if only is not None and team.leads
+                else nullcontext()
+            ):
+                progress.start()
+                run_stage(stage, store, team, progress, cadence)
         progress.finish(store.summary(stage).get("curve", ()), cached=done)
 
 

@@ -11,8 +11,9 @@ from contextlib import ExitStack, contextmanager, suppress
 import pytest
 
 from dpl_core.store.stages import Store
+from service.embedded.processes import free_port
 from tests.helpers import DPL, long_job, noise, plan_of, save, scene_job, wait_for
-from tests.service.serving import DRIVER, MLFLOW, TRAIN_CONTROLLER, WORKER, living, send
+from tests.service.serving import DRIVER, MLFLOW, TRAIN_CONTROLLER, WORKER, living, send, serve
 
 pytestmark = pytest.mark.slow
 
@@ -142,6 +143,25 @@ def test_a_full_disk_is_named_and_a_damaged_checkpoint_gives_way_to_the_one_befo
         service.act(job_id, "resume")
         assert service.weights(job_id) == unbroken
         assert f"Resuming from step {int(before.name[:9])} " in service.folder(job_id).log.read_text()
+
+
+def test_a_wait_for_a_node_that_never_comes_is_shown_and_ends(service, scenes, tmp_path):
+    """A second controller on the same Ray is told that the cluster can grow, which it cannot."""
+    settings = {
+        "ray_url": service.addresses["Ray"],
+        "ray_token": (service.home / "ray/token").read_text(),
+        "mlflow_url": f"http://127.0.0.1:{free_port()}",
+        "autoscale": '[{"nodes": 1, "cpus": 64}]',
+        "heartbeat_seconds": 10,
+        "stall_seconds": 30,
+    }
+    with serve(tmp_path / "home", scenes, **settings) as growing:
+        job_id = growing.submit(long_job(scenes, resources={"cpus": 64}))
+        growing.until(job_id, lambda job: job["attempts"] == 2)
+        growing.act(job_id, "cancel")
+        assert "no node had room for its workers" in growing.reasons(job_id)
+        stages = {event["stage"] for event in growing.events(job_id, "progress")}
+        assert "waiting for the cluster to start 1 worker(s) with 64 CPU(s) each" in stages
 
 
 def failure(service, job_id):

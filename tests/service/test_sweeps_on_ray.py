@@ -10,7 +10,8 @@ import pytest
 import yaml
 from mlflow import MlflowClient
 
-from dpl_core.store.claims import turns
+from dpl_core.store.claims import heartbeat_file, turns
+from dpl_core.store.heartbeats import beating
 from dpl_core.store.events import EventLog
 from dpl_core.store.stages import Store
 from dpl_core.sweeps.papers import TABLES
@@ -67,7 +68,7 @@ def test_trials_have_no_workers_while_another_run_computes_their_stage(service, 
     other_run = turns(
         Store(service.home / "store"), plan_of(job | {"seed": 7, "control": False}).stages, print
     )
-    next(other_run)
+    claimed = next(other_run)
     sweep_id = service.submit(
         {"job": job | {"control": False}, "seeds": [7], "grid": {"dual_weight": [0.4, 0.6]}}
     )
@@ -79,10 +80,11 @@ def test_trials_have_no_workers_while_another_run_computes_their_stage(service, 
             if event["stage"] == "waiting for source"
         }
 
-    wait_for(lambda: len(waiting()) == 2)
-    assert service.named(WORKER) == trial_events(service.job(sweep_id), "worker_started") == []
-    service.http.post(f"{route(sweep_id)}/cancel")
-    service.wait_until_idle()
+    with beating([heartbeat_file(Store(service.home / "store"), key) for key in claimed]):
+        wait_for(lambda: len(waiting()) == 2)
+        assert service.named(WORKER) == trial_events(service.job(sweep_id), "worker_started") == []
+        service.http.post(f"{route(sweep_id)}/cancel")
+        service.wait_until_idle()
     other_run.close()
 
 
