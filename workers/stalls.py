@@ -15,6 +15,7 @@ from workers.attempt import STALLED, Attempt
 logger = logging.getLogger(__name__)
 
 LAST_STEP = "last-step"  # The file that a Train run's workers touch as they go.
+START_SECONDS = 300  # For workers to start on their nodes, which takes 15 s on an idle machine.
 
 
 def ending_if_stalled(
@@ -23,13 +24,13 @@ def ending_if_stalled(
     """Ends the process when `sign` stays the same for `patience` times the attempt's `stall_seconds`.
 
     `sign` changes with each step or, by default, each event. It is None until the workers have started, which
-    may take twice as long: Ray Train first waits that long for their nodes.
+    gets more time, since Ray Train may first wait `stall_seconds` for their nodes.
     """
     look, silence = sign or attempt.job_folder.events.size, Silence()
 
     def watch() -> None:
         latest = look()
-        limit = patience * attempt.stall_seconds * (2 if latest is None else 1)
+        limit = patience * attempt.stall_seconds + (START_SECONDS if latest is None else 0)
         if silence.seconds(latest) > limit:
             logger.error("The job has made no step for %.0f s, so this try is ended", limit)
             os._exit(STALLED)

@@ -145,17 +145,15 @@ def test_a_full_disk_is_named_and_a_damaged_checkpoint_gives_way_to_the_one_befo
         assert f"Resuming from step {int(before.name[:9])} " in service.folder(job_id).log.read_text()
 
 
-def test_a_wait_for_a_node_that_never_comes_is_shown_and_ends(service, scenes, tmp_path):
-    """A second controller on the same Ray is told that the cluster can grow, which it cannot."""
+def test_a_wait_for_a_node_that_never_comes_is_shown_and_ends(scenes, tmp_path):
+    """The service is told that its cluster can grow, which it cannot."""
     settings = {
-        "ray_url": service.addresses["Ray"],
-        "ray_token": (service.home / "ray/token").read_text(),
         "mlflow_url": f"http://127.0.0.1:{free_port()}",
         "autoscale": '[{"nodes": 1, "cpus": 64}]',
         "heartbeat_seconds": 10,
-        "stall_seconds": 30,
+        "stall_seconds": 20,
     }
-    with serve(tmp_path / "home", scenes, **settings) as growing:
+    with serve(tmp_path / "home", scenes, "--gpus=0", **settings) as growing:
         job_id = growing.submit(long_job(scenes, resources={"cpus": 64}))
         growing.until(job_id, lambda job: job["attempts"] == 2)
         growing.act(job_id, "cancel")

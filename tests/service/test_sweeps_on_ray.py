@@ -11,8 +11,8 @@ import yaml
 from mlflow import MlflowClient
 
 from dpl_core.store.claims import heartbeat_file, turns
-from dpl_core.store.heartbeats import beating
 from dpl_core.store.events import EventLog
+from dpl_core.store.heartbeats import beating
 from dpl_core.store.stages import Store
 from dpl_core.sweeps.papers import TABLES
 from tests.helpers import dpl, labelled, load, noise, plan_of, save, scene_job, wait_for

@@ -54,6 +54,7 @@ def test_a_pause_ends_a_trials_wait_for_its_next_try(attempt):
 def test_a_try_whose_workers_never_start_is_ended(attempt, monkeypatch):
     exits = SimpleQueue()
     monkeypatch.setattr(stalls, "BEAT_SECONDS", 0.01)
+    monkeypatch.setattr(stalls, "START_SECONDS", 0.05)
     monkeypatch.setattr(os, "_exit", exits.put)
     with stalls.ending_if_stalled(attempt, lambda: None):
         assert exits.get(timeout=5) == STALLED
