@@ -13,6 +13,9 @@ from mlflow import MlflowClient
 from mlflow.entities import ViewType
 from sqlalchemy import select, update
 
+from dpl_core.store.files import write_json
+from dpl_core.sweeps.folder import SweepFolder
+from dpl_core.sweeps.formats import FORMATS
 from service.api.context import Context
 from service.cli.remote import _show_job
 from service.embedded.processes import free_port
@@ -26,6 +29,14 @@ from workers.attempt import OUTCOME, Placement
 from workers.tracking import job as job_tracking
 
 WEIGHTS = "model/data/model/segmenter.safetensors"
+RESULT = {
+    "classes": ["road"],
+    "scores": {"adapted": {"miou": 50, "iou": {"road": 50}}},
+    "rounds": [{"round": 0}],
+    "selected_round": 0,
+    "gains": {},
+    "verdict": "It adapted.",
+}
 
 
 @pytest.fixture(scope="module")
@@ -45,7 +56,6 @@ class Scene:
     api: Api
     context: Context
     mirror: Mirror
-    outputs: Path
     id: str
     now: float = 0
 
@@ -69,8 +79,9 @@ class Scene:
         self.folder.events.append("losses", stage="source", key="a" * 32, step=step, losses={"source": 0.5})
 
     def write_results(self):
-        shutil.copytree(self.outputs / "model", self.folder.model)
-        shutil.copy(self.outputs / "result.json", self.folder.result)
+        self.folder.model.mkdir()
+        (self.folder.model / Path(WEIGHTS).name).write_bytes(bytes(200_000))
+        write_json(self.folder.result, RESULT)
         self.folder.events.append("results_written")
         self.folder.events.append(OUTCOME, attempt="only", error=None)
 
@@ -92,7 +103,7 @@ def artifacts(tmp_path):
 
 
 @pytest.fixture
-def scene(api, context, mlflow, scenes, finished, artifacts, monkeypatch):
+def scene(api, context, mlflow, scenes, artifacts, monkeypatch):
     # Saving a real pyfunc takes seconds, and `test_jobs_on_ray` covers it.
     monkeypatch.setattr(
         job_tracking, "_save_pyfunc", lambda model, path: shutil.copytree(model, path / "data/model")
@@ -102,7 +113,7 @@ def scene(api, context, mlflow, scenes, finished, artifacts, monkeypatch):
     settings = context.settings.model_copy(update={"mlflow_experiment": uuid.uuid4().hex})
     mlflow.create_experiment(settings.mlflow_experiment, artifacts)
     service, mirror = Api(api, settings.home), Mirror(context.database, mlflow, settings, lambda: scene.now)
-    scene = Scene(service, context, mirror, finished.folder.path, service.submit(scene_job(scenes)))
+    scene = Scene(service, context, mirror, service.submit(scene_job(scenes)))
     scene.move(State.RUNNING)
     scene.train(1)
     scene.tick()
@@ -265,7 +276,7 @@ class TestBehindAProxyThatRefusesLargeFiles:
         assert (run.info.status, "miou" in run.data.metrics) == ("FINISHED", True)
         assert any(path.endswith("result.json") for path in proxy.taken)
         assert not scene.tracking["up_to_date"]
-        _show_job(scene.api.job(scene.id))
+        _show_job(scene.api.job(scene.id) | {"result": None})
         assert "an artifact did not reach MLflow: 413" in capsys.readouterr().out
 
     def test_the_delay_grows_and_the_tries_end_until_a_restart(self, scene, proxy):
@@ -299,6 +310,29 @@ def test_a_run_that_was_closed_too_early_is_completed(scene, mlflow, context):
         session.execute(update(JobRow).values(mirrored_version=JobRow.version))
     scene.tick(2)
     assert_whole(mlflow, scene.tracking["run_id"], [1])
+
+
+def test_a_trials_deleted_run_comes_back_with_its_results(scene, mlflow, context):
+    sweep = transitions.create(context.database, "sweep", {"name": "sweep"}, None, 8)
+    folder = SweepFolder(context.settings.job_folder(sweep.id).path)
+    trial = folder.enrol("only", {}, {"name": "trial", "seed": 0}).id
+    folder.update(trial, state="started")
+    scene.tick()
+    experiments = [mlflow.get_run(scene.tracking["run_id"]).info.experiment_id]
+    [run] = mlflow.search_runs(experiments, f"tags.`dpl.trial` = '{trial}'")
+    mlflow.delete_run(run.info.run_id)
+
+    write_json(folder.trial(trial).result, RESULT)
+    folder.update(trial, state="succeeded")
+    for each in FORMATS.values():
+        folder.table(each.suffix).write_text("{}")
+    folder.events.append("table_written")
+    transitions.cancel(context.database, sweep.id)
+    scene.tick()
+    [after] = mlflow.search_runs(experiments, f"tags.`dpl.trial` = '{trial}'")
+    assert (after.info.run_id, "miou" in after.data.metrics) == (run.info.run_id, True)
+    assert [each.path for each in mlflow.list_artifacts(run.info.run_id)] == ["result.json"]
+    assert len(mlflow.list_artifacts(after.data.tags["mlflow.parentRunId"])) == len(FORMATS)
 
 
 def test_the_models_requirements_read_tiff():
