@@ -66,8 +66,11 @@ def require_same_weights(job: Job, folder: JobFolder) -> None:
 
 
 def _first_check(job: Job, folder: JobFolder, roots: Roots, progress: CheckProgress) -> JobData:
-    """A job that the first release began has digests in place of a list, and keeps that release's scaling."""
+    """A job that the first release began has digests in place of a list, and reads its files as it did."""
     began = [event["digests"] for _, event in folder.events.read() if event["type"] == "data_read"]
+    if began:  # It read every mask as a viewer shows it, and asked nobody.
+        blocks = {role: data.model_copy(update={"masks_match": "shown"}) for role, data in job.data().items()}
+        job = job.model_copy(update=blocks)
     data = check_job(job, roots, progress, _by_brightest_sample if began else robust_scaling).data()
     digests = {"source": {data.source.images.digest, data.source.digest}, "target": {data.target.digest}}
     if changed := [role for role in digests if began and not digests[role] <= set(began[-1][role])]:

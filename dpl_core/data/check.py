@@ -78,6 +78,11 @@ class Check:
             for role in ("audit", "validation", "test")
         }
         source = self.surveys["source"]
+        if test := held_out["test"]:
+            trained_on = {file.digest for file in source.image_files}
+            files = test.images.files
+            unseen = [index for index, file in enumerate(files) if file.digest not in trained_on]
+            held_out["test"] = test.subset(unseen) if unseen else test  # The verdict then says what it is.
         white_is_second = source.legend.indexes.get("255") == 1
         return JobData(
             source.labels(SourceLabels, self.scalings["source"]),
@@ -103,12 +108,16 @@ class Check:
                 yield f"{role}: images of over 8 bits are read with black at {black:g} and white at {white:g}"
         if shared := _shared(self.surveys, "target", "source"):
             yield f"target: {len(shared):,} of its images are also source images (such as {shared[0]})"
-        for role in ("source", "target"):
-            if shared := _shared(self.surveys, "test", role):
-                yield (
-                    f"test: {len(shared):,} of its images are also {role} images (such as {shared[0]}), "
-                    "so the scores may be higher than on new images"
-                )
+        if shared := _shared(self.surveys, "test", "source"):
+            yield (
+                f"test: {len(shared):,} of its images are also source images (such as {shared[0]}). "
+                "Their labels are trained on, so only the others, if there are any, are scored"
+            )
+        if shared := _shared(self.surveys, "test", "target"):
+            yield (
+                f"test: {len(shared):,} of its images are also target images (such as {shared[0]}), "
+                "so the scores are for images that the model has seen, though without their labels"
+            )
 
 
 def check_job(

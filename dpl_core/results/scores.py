@@ -10,7 +10,7 @@ from dpl_core.method.metrics import gain_interval, scored_indexes
 from dpl_core.plan.compile import Evaluations, Plan
 from dpl_core.plan.stages import Evaluate
 from dpl_core.results.selection import confusion_of, score_of, select, signs_of
-from dpl_core.results.verdict import caveat, verdict
+from dpl_core.results.verdict import TRAINING_SCORES, caveat, verdict
 from dpl_core.spreadsheets import spreadsheet_text
 from dpl_core.store.files import replacing
 from dpl_core.store.stages import Store
@@ -38,7 +38,16 @@ def build_result(plan: Plan, store: Store) -> Result:
         "format": FORMAT,
         "name": job.name,
         "preset": job.preset,
-        "verdict": " ".join(filter(None, [caveat(job.preset, selection), verdict(scores, gains)])),
+        "verdict": " ".join(
+            filter(
+                None,
+                [
+                    TRAINING_SCORES * _tests_on_source(plan),
+                    caveat(job.preset, selection),
+                    verdict(scores, gains),
+                ],
+            )
+        ),
         "selected_by": selection.by,
         "selected_round": selection.round,
         "collapse": selection.collapse,
@@ -76,6 +85,11 @@ def write_scores_csv(path: Path, result: Result) -> None:
             writer.writerow(
                 [spreadsheet_text(name), *(f"{each['iou'][name]:.2f}" for each in scores.values())]
             )
+
+
+def _tests_on_source(plan: Plan) -> bool:
+    test, source = plan.data.test, {file.digest for file in plan.data.source.images.files}
+    return bool(test and test.images.files[0].digest in source)
 
 
 def _round(plan: Plan, store: Store, number: int) -> dict[str, Any]:

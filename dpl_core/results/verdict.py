@@ -9,6 +9,8 @@ BASELINES = {
     "source_only_long": "the source-only control",
 }
 
+TRAINING_SCORES = "The test images are all source images, so these scores say nothing about new images."
+
 
 def caveat(preset: str, selection: Selection) -> str | None:
     """What a reader must know before the verdict."""

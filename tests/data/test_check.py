@@ -146,6 +146,13 @@ def test_notes_name_a_missing_class_and_reused_test_images(job, tmp_path):
     assert ["'tram'" in findings["notes"][0], "also source images" in findings["notes"][1]] == [True, True]
 
 
+def test_a_test_image_whose_labels_are_trained_on_is_not_scored(job, tmp_path):
+    source, test = write_set(tmp_path / "a", MASKS), write_set(tmp_path / "b", MASKS, seed=9)
+    shutil.copy(tmp_path / "a/images/2.png", tmp_path / "b/images/1.png")
+    scored = check_job(resolve_job(job(source, test=test))).data().test
+    assert sorted(file.name for file in scored.images.files) == ["0.png", "2.png"]
+
+
 @pytest.mark.parametrize(
     ("keys", "message"),
     [

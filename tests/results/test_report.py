@@ -4,7 +4,7 @@ import shutil
 import pytest
 
 from dpl_core.results.verdict import verdict
-from tests.helpers import dpl, finish, labelled, scene_job, write_job
+from tests.helpers import copy_of_store, dpl, finish, labelled, scene_job, write_job
 from workers.tracking.runs import metric_names
 
 NAMES = [
@@ -134,3 +134,10 @@ def test_a_single_path_report_speaks_of_no_second_path(browser, automatic):
         word for word in ("source path", "Translations", "Both paths") if word in page.inner_text("body")
     ]
     assert page.locator("#rounds tbody tr").count() == len(automatic.result["rounds"])
+
+
+def test_the_verdict_says_when_the_scores_are_of_training_images(finished, scenes, tmp_path):
+    copy_of_store(finished, tmp_path)
+    result = finish(scene_job(scenes, test=labelled(scenes / "source"), rounds=0), tmp_path).result
+    assert result["verdict"].startswith("The test images are all source images")
+    assert "all source images" not in finished.result["verdict"]

@@ -18,6 +18,7 @@ from dpl_core.method.metrics import score, scored_indexes
 from dpl_core.store.events import Event
 from dpl_core.store.files import read_json
 from dpl_core.store.folders import JobFolder
+from dpl_core.store.models import read_description
 from dpl_core.store.stages import PICTURE, RECORD, Store
 from workers.tracking.runs import find_or_create, log_result, loss_metrics, metric, params, upload_result
 
@@ -129,7 +130,7 @@ class JobMirror:
 
 def _save_pyfunc(model: Path, path: Path) -> None:
     """With `dpl_core` inside, so that the model loads where dpl-service is not installed."""
-    pixel_type = np.dtype("uint16" if read_json(model / "model.json")["white_level"] else "uint8")
+    pixel_type = np.dtype(read_description(model).input_type)
     mlflow.pyfunc.save_model(
         str(path),
         loader_module="dpl_core.results.pyfunc",
@@ -139,6 +140,6 @@ def _save_pyfunc(model: Path, path: Path) -> None:
         signature=ModelSignature(
             inputs=Schema([TensorSpec(pixel_type, (-1, -1, -1, 3))]),
             outputs=Schema([TensorSpec(np.dtype("uint8"), (-1, -1, -1))]),
-            params=ParamSchema([ParamSpec("dual", "boolean", False)]),
+            params=ParamSchema([ParamSpec("dual", "boolean", False), ParamSpec("scale", "double", 0.0)]),
         ),
     )
