@@ -21,6 +21,7 @@ from dpl_core.store.stages import Store
 from dpl_core.tasks.progress import SECONDS_BETWEEN_EVENTS, Emit
 from dpl_core.tasks.runner import run_stages
 from dpl_core.training.checkpoints import Cadence
+from dpl_core.training.memory import require_room
 from dpl_core.training.team import Team
 
 logger = logging.getLogger(__name__)
@@ -71,6 +72,9 @@ def conclude_job(plan: Plan, store: Store, folder: JobFolder, emit: Emit) -> Res
 def execute_plan(
     plan: Plan, store: Store, folder: JobFolder, team: Team, emit: Emit, only: Container[str] | None = None
 ) -> None:
+    missing = [stage for stage in plan.stages if not store.has(stage)]
+    if any(only is None or stage.key in only for stage in missing):
+        require_room(missing, team)  # Now, and not days later when such a stage's turn comes.
     earlier_events = (event for _, event in folder.events.read()) if team.leads else ()
     report = emit if team.leads else lambda *_, **__: None
     cadence = Cadence(plan.job.checkpoint_seconds, plan.job.checkpoint_steps)

@@ -69,7 +69,7 @@ Name = Annotated[
 Classes = Annotated[
     tuple[Name, ...],
     Field(min_length=2, max_length=MAX_CLASSES),
-    BeforeValidator(_built_in_classes),
+    BeforeValidator(_built_in_classes, json_schema_input_type=list[str | int] | Literal["cityscapes"]),
     AfterValidator(_distinct_classes),
 ]
 Layout = Literal["gta5", "synthia", "cityscapes", "voc", "cvat", "roboflow"]
@@ -81,7 +81,13 @@ class Data(Section):
     layout: Annotated[Layout | None, AnyCase] = None
     root: AbsolutePath | None = None
     split: Name | None = None
-    mapping: Annotated[dict[str, str] | str, BeforeValidator(_canonical_mapping)] | None = None
+    mapping: (
+        Annotated[
+            dict[str, str] | str,
+            BeforeValidator(_canonical_mapping, json_schema_input_type=dict[str, str | int] | str),
+        ]
+        | None
+    ) = None
     table: AbsolutePath | None = None
     unmapped: Annotated[Literal["error", "ignore"], AnyCase] = "error"
     channel: Annotated[int, Field(ge=0, le=3)] | None = None
@@ -137,7 +143,12 @@ class Job(Method):
     preset: str = "auto"
     classes: Classes
     score_classes: (
-        Annotated[tuple[Name, ...], Field(min_length=1), BeforeValidator(_built_in_subset)] | None
+        Annotated[
+            tuple[Name, ...],
+            Field(min_length=1),
+            BeforeValidator(_built_in_subset, json_schema_input_type=list[str | int] | str),
+        ]
+        | None
     ) = None
     source: LabelledData
     target: TargetData

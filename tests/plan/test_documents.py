@@ -138,6 +138,16 @@ def test_the_schema_has_no_default_that_a_client_could_send_over_a_presets_choic
     assert not [field for field in fields if "default" in field]
 
 
+@pytest.mark.parametrize(
+    ("classes", "scored", "mapping"), [("cityscapes", "synthia13", {"7": "road"}), ([0, 1], [1], {"255": 1})]
+)
+def test_the_schema_accepts_built_in_lists_and_numbers_as_names(classes, scored, mapping):
+    source = {"images": "/images", "labels": "/labels", "mapping": mapping}
+    document = {"classes": classes, "score_classes": scored, "source": source, "target": {"images": "/night"}}
+    assert resolve_job(document).score_classes
+    jsonschema.validate(document, Job.model_json_schema())
+
+
 @pytest.mark.parametrize("preset", PRESETS)
 def test_the_schema_accepts_every_presets_job(tmp_path, preset):
     jsonschema.validate(read(tmp_path, JOB, f"preset={preset}").document(), Job.model_json_schema())

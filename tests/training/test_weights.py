@@ -18,7 +18,7 @@ from dpl_core.plan.costs import Backbone
 from dpl_core.plan.documents import resolve_job
 from dpl_core.plan.stages import Architecture, FileWeights, HubWeights
 from dpl_core.plan.start import file_digest
-from tests.helpers import scene_job
+from tests.helpers import dpl, scene_job, write_job
 
 NETWORKS = [
     ("test_resnet", "light"),
@@ -157,3 +157,12 @@ def test_a_hub_that_cannot_be_reached_is_a_failure_with_a_remedy(hub):
     hub.socket.close()
     assert type(error := download_error()) is WorkError
     assert "set segmenter.weights" in str(error)
+
+
+@pytest.mark.parametrize("command", ["check", "run"])
+def test_the_commands_refuse_a_file_of_no_network(scenes, tmp_path, capsys, command):
+    path = saved({"nonsense": torch.zeros(3)}, tmp_path)
+    job = write_job(tmp_path, scene_job(scenes, segmenter={"weights": str(path)}))
+    outcome = dpl(capsys, command, job, "--json", *["--out", tmp_path / "out"] * (command == "run"))
+    assert outcome.status == 2
+    assert "holds no weights of test_resnet" in outcome.json["problems"][0]
