@@ -13,6 +13,7 @@ from filelock import FileLock
 from ray import tune
 
 from dpl_core.errors import InterruptionError, StoppedError, WorkError, describe
+from dpl_core.manifest import require_same_weights
 from dpl_core.plan.compile import Plan
 from dpl_core.plan.costs import Hardware
 from dpl_core.plan.documents import validate
@@ -102,6 +103,7 @@ class TrialRunner:
         log_to(folder.log)
         # Nothing has checked a drawn sample's paths.
         self.data.add(job, self.attempt.data_roots, partial(checked_data, attempt=self.attempt))
+        require_same_weights(job, self.folder)
         return plan_job(job, self.data.of(job), self.store, folder, self.known_hardware, folder.events.append)
 
     def _validate(self, record: Record, trainer: Trainer, number: int) -> float:

@@ -3,12 +3,13 @@
 from typing import Annotated
 
 from fastapi import APIRouter, Query
-from sqlalchemy import select
+from sqlalchemy import Text, cast, select
 
-from service.api.context import FoundJob, RouteKind, Service
+from service.api.context import Context, FoundJob, RouteKind, Service
 from service.api.schemas import JobPage, JobView, job_view
 from service.jobs import transitions
 from service.jobs.tables import JobRow, State
+from service.jobs.transitions import ConflictError
 
 router = APIRouter()
 
@@ -61,4 +62,17 @@ def resume_job(service: Service, job: FoundJob) -> JobView:
 @router.delete("/{id}", status_code=204)
 def delete_job(service: Service, job: FoundJob) -> None:
     """Stops the job, and removes it with its outputs. Its MLflow run stays, and its stages until `dpl gc`."""
+    if dependent := _job_starting_from(service, job):
+        raise ConflictError(
+            f"{dependent.kind} {dependent.id} is {dependent.state}, and starts from a model of {job.id}; "
+            "let it end, or cancel it, first"
+        )
     transitions.delete(service.database, job.id)
+
+
+def _job_starting_from(service: Context, job: JobRow) -> JobRow | None:
+    """Finds an unfinished job that names a file of this one, and could never be resumed without it."""
+    unfinished = JobRow.state.in_([State.QUEUED, State.RUNNING, State.PAUSED])
+    names_its_folder = cast(JobRow.document, Text).contains(f"/jobs/{job.id}/")
+    with service.database() as session:
+        return session.scalars(select(JobRow).where(unfinished, names_its_folder)).first()

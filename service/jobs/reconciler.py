@@ -14,7 +14,7 @@ from sqlalchemy import delete, select
 from dpl_core.store.holds import release
 from dpl_core.sweeps.folder import SweepFolder
 from service.jobs.attempts import Follower
-from service.jobs.cluster import Cluster
+from service.jobs.cluster import Cluster, trouble
 from service.jobs.database import Database
 from service.jobs.scheduler import Scheduler
 from service.jobs.tables import DELETED, AttemptRow, JobRow, TransitionRow
@@ -45,9 +45,8 @@ class Reconciler:
             RECONCILED_AT.set(time.time())
         except httpx.HTTPError as error:
             if self.ray_answers:
-                logger.warning("The Ray cluster does not answer: %s", error)
+                logger.warning("The Ray cluster %s: %s", trouble(error), error)
             self.ray_answers = False
-            self.scheduler.set_waiting("the Ray cluster, which does not answer")
         self._remove_deleted()
 
     def _remove_deleted(self) -> None:

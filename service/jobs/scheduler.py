@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 import httpx
-from sqlalchemy import select, update
+from sqlalchemy import select
 
 from dpl_core.plan.spec import Resources
 from dpl_core.store.files import write_json
@@ -70,12 +70,6 @@ class Scheduler:
                 claims.append(placement)
         for attempt in asking:
             self._answer(attempt, nodes, claims)
-
-    def set_waiting(self, reason: str) -> None:
-        """Gives a reason to the queued jobs that show none yet."""
-        unexplained = update(JobRow).where(JobRow.state == State.QUEUED, JobRow.waiting_for.is_(None))
-        with self.database.begin() as session:
-            session.execute(unexplained.values(waiting_for=reason))
 
     def _wait(self, job: JobRow, reason: str, limit_seconds: float | None = None) -> None:
         """Shows why a job waits, and fails it after the limit. A wait without one ends with other work."""

@@ -200,4 +200,4 @@ def test_data_that_changes_under_a_job_or_between_its_attempts_is_named(service,
     service.act(job_id, "resume")
     job = service.ended(job_id)
     assert (job["state"], job["attempts"]) == ("failed", 2)
-    assert job["error"]["message"].startswith("source: the files have changed since the job began. Restore")
+    assert job["error"]["message"].startswith(f"source: {own_scenes}/source/images/0003.png has changed")

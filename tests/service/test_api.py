@@ -271,3 +271,13 @@ def test_a_sweep_runs_as_many_trials_at_once_as_fit(scenes):
         return placement.copies, placement.total()["GPU"]
 
     assert [copies(), copies(seeds=[0, 1]), copies(parallel=1)] == [(3, 6), (4, 8), (1, 2)]
+
+
+def test_a_job_is_not_deleted_while_another_starts_from_its_model(api, context, scenes):
+    first = api.post("/v1/jobs", json=scene_job(scenes)).json()
+    document = first["job"] | {"segmenter": {"weights": f"{first['folder']}/model"}}
+    second = transitions.create(context.database, "job", document, None, 8)
+    refusal = api.delete(f"/v1/jobs/{first['id']}")
+    assert (refusal.status_code, second.id in refusal.json()["detail"]) == (409, True)
+    api.post(f"/v1/jobs/{second.id}/cancel")
+    assert api.delete(f"/v1/jobs/{first['id']}").status_code == 204
