@@ -11,7 +11,7 @@ import cv2
 import numpy as np
 import yaml
 
-from dpl_core.data.images import write_png
+from dpl_core.data.formats.images import write_png
 
 SIDE = 288
 # Tissue colour, the vessels' contrast, and the sensor's noise.

@@ -12,13 +12,13 @@ import numpy as np
 import torch
 from PIL import Image
 
-from dpl_core.data.check import check_job
+from dpl_core.data.check.job import check_job
 from dpl_core.data.scenes import CLASSES, write_scenes
 from dpl_core.plan.compile import compile_plan
-from dpl_core.plan.documents import resolve_job
+from dpl_core.spec.documents import resolve_job
 from dpl_core.store.stages import Store
 from dpl_core.tasks.train_segmenter import segmenter_batches
-from dpl_core.training.team import Team
+from dpl_core.training.distributed import ProcessGroup
 
 IMAGES = 16
 
@@ -37,7 +37,7 @@ def main(folder: Path) -> None:
     target = {"images": folder / "target/images"}
     job = resolve_job({"preset": "paper-resnet101", "classes": CLASSES, "source": source, "target": target})
     stage = compile_plan(job, check_job(job).data()).adaptation.rounds[0].source_model
-    batches = segmenter_batches(stage, Store(folder / "store"), Team(torch.device("cpu")))
+    batches = segmenter_batches(stage, Store(folder / "store"), ProcessGroup(torch.device("cpu")))
     for name in ("decoded and resized", "from memory"):
         started = time.perf_counter()
         for step in range(IMAGES // job.training.batch):

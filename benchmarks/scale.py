@@ -13,12 +13,12 @@ from pathlib import Path
 
 import numpy as np
 
-from dpl_core.data.check import check_job
-from dpl_core.data.images import read_image, write_png
+from dpl_core.data.check.job import check_job
+from dpl_core.data.formats.images import read_image, write_png
 from dpl_core.data.scenes import CLASSES, write_scenes
 from dpl_core.plan.compile import compile_plan
-from dpl_core.plan.documents import resolve_job
-from dpl_core.plan.spec import Job
+from dpl_core.spec.documents import resolve_job
+from dpl_core.spec.job import Job
 from dpl_core.store.stages import Store
 
 COUNTS = (1_000, 10_000)
@@ -61,18 +61,22 @@ def pseudo_label(folder: Path, count: int) -> float:
     import torch
 
     from dpl_core.tasks.runner import run_stages
-    from dpl_core.training.checkpoints import Cadence
-    from dpl_core.training.team import Team
+    from dpl_core.training.checkpoints import CheckpointInterval
+    from dpl_core.training.distributed import ProcessGroup
 
     job = job_over(folder, count)
     stages = {stage.name: stage for stage in compile_plan(job, check_job(job).data()).stages}
     labels, source = stages["warmup-1/pseudo-labels"], stages["source"]
-    labels = replace(labels, voters=(replace(labels.voters[0], model=source),))
-    store, team = Store(folder / "store"), Team(torch.device("cpu"))
+    labels = replace(labels, predictors=(replace(labels.predictors[0], model=source),))
+    store, group = Store(folder / "store"), ProcessGroup(torch.device("cpu"))
     for stage in (source, labels):
         started = time.monotonic()
         run_stages(
-            [stage], store, team, lambda *_, **__: None, Cadence(job.checkpoint_seconds, job.checkpoint_steps)
+            [stage],
+            store,
+            group,
+            lambda *_, **__: None,
+            CheckpointInterval(job.checkpoint_seconds, job.checkpoint_steps),
         )
     return time.monotonic() - started
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from dpl_core.errors import InputError
 
 if TYPE_CHECKING:
-    from dpl_core.results.model import Model, load_model
+    from dpl_core.model.load import Model, load_model
 
 __all__ = ["InputError", "Model", "load_model"]
 
@@ -14,5 +14,5 @@ __all__ = ["InputError", "Model", "load_model"]
 def __getattr__(name: str) -> Any:
     # Loaded on first use: the API process imports this package and must stay free of torch.
     if name in __all__:
-        return getattr(import_module("dpl_core.results.model"), name)
+        return getattr(import_module("dpl_core.model.load"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -5,24 +5,24 @@ import shutil
 import time
 from collections.abc import Callable, Container
 
-from dpl_core.data.check import CheckProgress, JobData
+from dpl_core.data.check.job import CheckProgress, JobData
+from dpl_core.data.check.manifest import fixed_data
 from dpl_core.errors import InputError
-from dpl_core.manifest import fixed_data
 from dpl_core.networks.weights import require_fitting_weights
 from dpl_core.plan.compile import Plan
-from dpl_core.plan.costs import Hardware
-from dpl_core.plan.settle import settled_plan
-from dpl_core.plan.spec import Job
-from dpl_core.results.outputs import write_outputs
-from dpl_core.results.scores import Result
+from dpl_core.plan.hardware import Hardware
+from dpl_core.plan.resolve import resolve_plan
+from dpl_core.report.outputs import write_outputs
+from dpl_core.report.scores import Result
+from dpl_core.spec.job import Job
 from dpl_core.store.folders import JobFolder
-from dpl_core.store.holds import hold, mark_finished
+from dpl_core.store.pins import mark_finished, pin
 from dpl_core.store.stages import Store
 from dpl_core.tasks.progress import SECONDS_BETWEEN_EVENTS, Emit
 from dpl_core.tasks.runner import run_stages
-from dpl_core.training.checkpoints import Cadence
+from dpl_core.training.checkpoints import CheckpointInterval
+from dpl_core.training.distributed import ProcessGroup
 from dpl_core.training.memory import require_room
-from dpl_core.training.team import Team
 
 logger = logging.getLogger(__name__)
 
@@ -46,7 +46,7 @@ def run_job(
 def plan_job(
     job: Job, data: JobData, store: Store, folder: JobFolder, hardware: Callable[[], Hardware], emit: Emit
 ) -> Plan:
-    plan, choices = settled_plan(job, data, hardware, folder.choices)
+    plan, choices = resolve_plan(job, data, hardware, folder.choices)
     require_fitting_weights(plan.job)
     for note in plan.data.findings["notes"]:
         logger.warning("%s", note)
@@ -55,7 +55,7 @@ def plan_job(
     if choices:
         emit("settled", settings=plan.job.given_settings(), choices=choices)
     folder.path.mkdir(parents=True, exist_ok=True)
-    hold(store, folder.path, plan.stages)
+    pin(store, folder.path, plan.stages)
     emit("planned", stages=len(plan.stages), cached=sum(map(store.has, plan.stages)))
     return plan
 
@@ -70,15 +70,20 @@ def conclude_job(plan: Plan, store: Store, folder: JobFolder, emit: Emit) -> Res
 
 
 def execute_plan(
-    plan: Plan, store: Store, folder: JobFolder, team: Team, emit: Emit, only: Container[str] | None = None
+    plan: Plan,
+    store: Store,
+    folder: JobFolder,
+    group: ProcessGroup,
+    emit: Emit,
+    only: Container[str] | None = None,
 ) -> None:
     missing = [stage for stage in plan.stages if not store.has(stage)]
     if any(only is None or stage.key in only for stage in missing):
-        require_room(missing, team)  # Now, and not days later when such a stage's turn comes.
-    earlier_events = (event for _, event in folder.events.read()) if team.leads else ()
-    report = emit if team.leads else lambda *_, **__: None
-    cadence = Cadence(plan.job.checkpoint_seconds, plan.job.checkpoint_steps)
-    run_stages(plan.stages, store, team, report, cadence, earlier_events, only)
+        require_room(missing, group)  # Now, and not days later when such a stage's turn comes.
+    earlier_events = (event for _, event in folder.events.read()) if group.is_main else ()
+    report = emit if group.is_main else lambda *_, **__: None
+    interval = CheckpointInterval(plan.job.checkpoint_seconds, plan.job.checkpoint_steps)
+    run_stages(plan.stages, store, group, report, interval, earlier_events, only)
 
 
 def require_own_folder(folder: JobFolder) -> None:

@@ -6,8 +6,8 @@ from pathlib import Path
 import yaml
 
 from dpl_core.data.scenes import CLASSES, write_scenes
-from dpl_core.plan.documents import read_job
-from dpl_core.plan.spec import Job
+from dpl_core.spec.documents import read_job
+from dpl_core.spec.job import Job
 
 JOB = {
     "name": "day-to-dusk-demo",

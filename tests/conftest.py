@@ -7,9 +7,9 @@ from hypothesis import settings
 from dpl_core.data.scenes import write_scenes
 from tests.helpers import auto_job, finish, long_job, one_thread, scene_job, weight_digests
 from tests.postgresql import running_postgres
-from workers.quiet import keep_quiet
+from workers.telemetry import turn_off_telemetry
 
-keep_quiet()
+turn_off_telemetry()
 # Bit-for-bit comparisons need the same number of threads here, in subprocesses and on Ray.
 torch.set_num_threads(2)
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)

@@ -12,21 +12,21 @@ import pytest
 import torch
 from PIL import Image
 
-from dpl_core.data.check import check_job
+from dpl_core.data.check.job import check_job
 from dpl_core.data.scenes import CLASSES
 from dpl_core.plan.compile import Plan
-from dpl_core.plan.costs import Hardware
-from dpl_core.plan.documents import merge, resolve_job
-from dpl_core.plan.settle import settled_plan
+from dpl_core.plan.hardware import Hardware
+from dpl_core.plan.resolve import resolve_plan
 from dpl_core.run import execute_plan, run_job
+from dpl_core.spec.documents import merge, resolve_job
 from dpl_core.store.folders import JobFolder
 from dpl_core.store.stages import Store
-from dpl_core.training.team import Team
+from dpl_core.training.distributed import ProcessGroup
 from service.cli.main import main
 
 REPOSITORY = Path(__file__).parents[1]
 DPL = str(Path(sys.executable).with_name("dpl"))
-CPU = Team(torch.device("cpu"))
+CPU = ProcessGroup(torch.device("cpu"))
 TWO_CORES = Hardware("cpu", mixed_precision=True, cores=2, memory_gb=0, workers=1)
 
 
@@ -81,7 +81,7 @@ def write_job(folder, document):
 
 def plan_of(document, hardware=TWO_CORES):
     job = resolve_job(document)
-    return settled_plan(job, check_job(job).data(), lambda: hardware)[0]
+    return resolve_plan(job, check_job(job).data(), lambda: hardware)[0]
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from dpl_core.data.scenes import write_scenes
 from tests.helpers import finish, one_thread, scene_job, wait_for, weight_digests
 from tests.service import serving
 from tests.service.serving import living, send, serve
-from workers.quiet import keep_quiet
+from workers.telemetry import turn_off_telemetry
 
 JOBS, KILLS = 10, 20
 PARTS = {
@@ -67,6 +67,6 @@ def soak(seed, folder):
 
 
 if __name__ == "__main__":
-    keep_quiet()
+    turn_off_telemetry()
     with tempfile.TemporaryDirectory() as scratch:
         soak(int(sys.argv[1]) if sys.argv[1:] else 0, Path(scratch))

@@ -2,11 +2,11 @@
 
 import socket
 
-from dpl_core.data.check import JobData, path_problems
+from dpl_core.data.check.job import JobData, path_problems
+from dpl_core.data.check.manifest import fixed_data
 from dpl_core.errors import InputError
-from dpl_core.manifest import fixed_data
-from dpl_core.plan.spec import Job
 from dpl_core.run import check_progress
+from dpl_core.spec.job import Job
 from workers.attempt import MOUNT, Attempt
 from workers.stalls import ending_if_stalled
 

@@ -6,19 +6,19 @@ from functools import partial
 import psutil
 import torch
 
+from dpl_core.bench.estimate import estimate
 from dpl_core.plan.compile import Plan
 from dpl_core.plan.description import describe_plan
-from dpl_core.plan.documents import Document, validate
-from dpl_core.plan.settle import settled_plan
-from dpl_core.plan.spec import Job
+from dpl_core.plan.resolve import resolve_plan
 from dpl_core.run import conclude_job, plan_job
+from dpl_core.spec.documents import Document, validate
+from dpl_core.spec.job import Job
 from dpl_core.store.files import write_json
 from dpl_core.store.stages import Store
-from dpl_core.tasks.rehearsal import estimate
 from workers.attempt import Attempt
+from workers.branches import train_on_ray
 from workers.inputs import checked_data
 from workers.nodes import hardware_on_ray, on_a_worker, require_data_files, require_own_files
-from workers.paths import train_on_ray
 from workers.stalls import ending_if_stalled
 
 
@@ -37,7 +37,7 @@ def drive_plan(attempt: Attempt) -> None:
     data = checked_data(job, attempt)
     spent_seconds = time.time() - psutil.Process().create_time()
     hardware = partial(hardware_on_ray, attempt.placement, job.resources.workers)
-    plan, choices = settled_plan(job, data, hardware, folder.choices)
+    plan, choices = resolve_plan(job, data, hardware, folder.choices)
     folder.events.append("progress", stage="rehearsal", step=0, steps=1, fraction=0.0, eta_seconds=None)
     with ending_if_stalled(attempt):
         costs = on_a_worker(attempt.placement, partial(_estimate, plan, attempt, spent_seconds))

@@ -11,11 +11,11 @@ from typing import TypeVar
 import ray
 import torch
 
-from dpl_core.data.check import JobData
-from dpl_core.data.listing import is_accessible
+from dpl_core.data.check.job import JobData
+from dpl_core.data.formats.listing import is_accessible
 from dpl_core.errors import WorkError
-from dpl_core.plan.costs import Hardware
-from dpl_core.plan.spec import Job
+from dpl_core.plan.hardware import Hardware
+from dpl_core.spec.job import Job
 from dpl_core.training.devices import hardware_of, local_device
 from workers.attempt import MOUNT, Placement
 

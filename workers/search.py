@@ -10,9 +10,9 @@ from ray.tune.search import BasicVariantGenerator
 from ray.tune.search.optuna import OptunaSearch
 
 from dpl_core.errors import StoppedError
+from dpl_core.spec.papers import Settings
+from dpl_core.spec.sweep import Interval, Search
 from dpl_core.store.events import EventLog
-from dpl_core.sweeps.papers import Settings
-from dpl_core.sweeps.spec import Interval, Search
 from workers.trial_runner import ROUND, SCORE
 
 MOST_ROUNDS = 1024  # More than any job has: a trial that is never stopped ends by itself.

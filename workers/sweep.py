@@ -12,26 +12,26 @@ from typing import Any
 import ray
 from ray import tune
 
+from dpl_core.data.check.manifest import require_same_weights
 from dpl_core.errors import InputError, StoppedError, WorkError
-from dpl_core.manifest import require_same_weights
 from dpl_core.plan.compile import Plan
-from dpl_core.plan.costs import Hardware
-from dpl_core.plan.documents import validate
+from dpl_core.plan.hardware import Hardware
+from dpl_core.spec.documents import validate
+from dpl_core.spec.sweep import Search, Sweep
 from dpl_core.store.files import read_json, replacing, write_json
-from dpl_core.store.holds import hold, mark_finished
 from dpl_core.store.leases import require_lease
+from dpl_core.store.pins import mark_finished, pin
 from dpl_core.sweeps.folder import Record, SweepFolder
 from dpl_core.sweeps.formats import FORMATS
 from dpl_core.sweeps.progress import SweepProgress
-from dpl_core.sweeps.spec import Search, Sweep
 from dpl_core.sweeps.table import build_table
 from dpl_core.sweeps.trials import Trial, identity, known_variants, label_of, trials_of
 from dpl_core.sweeps.workload import CheckedData, describe_workload, plan_variants, with_one_schedule
 from workers.attempt import Attempt
 from workers.inputs import checked_data
 from workers.nodes import hardware_on_ray
+from workers.retries import MAX_TRIES
 from workers.search import Point, SampleLog, search_options, search_space, settings_at
-from workers.setbacks import MAX_SETBACKS
 from workers.trial_runner import TrialRunner
 
 logger = logging.getLogger(__name__)
@@ -54,7 +54,7 @@ def run_sweep(attempt: Attempt) -> None:
     runner = TrialRunner(attempt, data, _first_hardware(attempt, folder) if automatic else None)
     variants = with_one_schedule(variants, data, runner.known_hardware)
     plans = plan_variants(variants, data, runner.known_hardware)
-    hold(runner.store, folder.path, (stage for plan in chain(*plans) for stage in plan.stages))
+    pin(runner.store, folder.path, (stage for plan in chain(*plans) for stage in plan.stages))
     workload = describe_workload(sweep, variants, plans, runner.store)
     write_json(folder.workload, workload)
     folder.events.append("planned", **workload)
@@ -182,7 +182,7 @@ def _tune(
                 name=runner.attempt.id,
                 storage_path=scratch,
                 callbacks=callbacks,
-                failure_config=tune.FailureConfig(max_failures=MAX_SETBACKS),  # Of the trial's own process.
+                failure_config=tune.FailureConfig(max_failures=MAX_TRIES),  # Of the trial's own process.
                 verbose=0,
             ),
         ).fit()

@@ -21,14 +21,14 @@ from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 from dpl_core.background import repeating
 from dpl_core.errors import StoppedError
 from dpl_core.plan.compile import Plan
-from dpl_core.plan.effort import efforts
-from dpl_core.plan.keys import Stage
+from dpl_core.plan.costs import stage_costs
 from dpl_core.run import execute_plan
 from dpl_core.store.claims import Owned, turns
 from dpl_core.store.heartbeats import last_beat
+from dpl_core.store.keys import Stage
 from dpl_core.store.leases import require_lease
 from dpl_core.store.stages import Store
-from dpl_core.training.team import Team
+from dpl_core.training.distributed import ProcessGroup
 from workers.attempt import Attempt
 from workers.backend import OneMachineConfig, work
 from workers.failures import as_interruption
@@ -60,7 +60,7 @@ class Trainer:
             _fit(self, claimed, owned)
             self.reported |= {stage.key for stage in stages if stage.key in owned and store.has(stage)}
         found = {stage.key for stage in stages} - self.reported
-        execute_plan(self.plan, store, folder, Team(torch.device("cpu")), folder.events.append, found)
+        execute_plan(self.plan, store, folder, ProcessGroup(torch.device("cpu")), folder.events.append, found)
         self.reported |= found
 
     def _wait(self, stage: Stage) -> None:
@@ -72,7 +72,7 @@ class Trainer:
             self.report_wait(f"waiting for {stage.name}")
 
     def report_wait(self, activity: str) -> None:
-        store, amounts = Store(self.attempt.store), efforts(self.plan.stages)
+        store, amounts = Store(self.attempt.store), stage_costs(self.plan.stages)
         stored = sum(amounts[stage.key] * _share_stored(store, stage) for stage in self.plan.stages)
         fraction = round(stored / sum(amounts.values()), 4)
         self.attempt.job_folder.events.append(

@@ -12,16 +12,16 @@ from typing import TypeVar
 from filelock import FileLock
 from ray import tune
 
+from dpl_core.data.check.manifest import require_same_weights
 from dpl_core.errors import InterruptionError, StoppedError, WorkError, describe
-from dpl_core.manifest import require_same_weights
 from dpl_core.plan.compile import Plan
-from dpl_core.plan.costs import Hardware
-from dpl_core.plan.documents import validate
-from dpl_core.plan.keys import with_inputs
-from dpl_core.plan.spec import Job
-from dpl_core.results.selection import score_of
+from dpl_core.plan.hardware import Hardware
+from dpl_core.report.selection import score_of
 from dpl_core.run import conclude_job, plan_job
+from dpl_core.spec.documents import validate
+from dpl_core.spec.job import Job
 from dpl_core.store.events import EventLog
+from dpl_core.store.keys import with_inputs
 from dpl_core.store.leases import require_lease
 from dpl_core.store.stages import Store
 from dpl_core.sweeps.folder import Record, SweepFolder
@@ -30,7 +30,7 @@ from workers.attempt import Attempt
 from workers.failures import as_interruption
 from workers.inputs import checked_data
 from workers.logs import log_failure, log_to
-from workers.setbacks import Setbacks
+from workers.retries import RetryBudget
 from workers.stalls import ending_if_stalled
 from workers.train import Trainer
 
@@ -130,7 +130,7 @@ class TrialRunner:
 
 def with_retries(attempt: Attempt, work: Callable[[], Answer]) -> Answer:
     """Tries a trial's interrupted work again, as the controller would a job's, but for this trial alone."""
-    events, setbacks, offset = attempt.job_folder.events, Setbacks(), 0
+    events, setbacks, offset = attempt.job_folder.events, RetryBudget(), 0
     while True:
         try:
             with as_interruption():
@@ -144,7 +144,7 @@ def with_retries(attempt: Attempt, work: Callable[[], Answer]) -> Answer:
         _wait_for_next_try(events, setbacks, attempt.heartbeat_seconds)
 
 
-def _wait_for_next_try(events: EventLog, setbacks: Setbacks, heartbeat_seconds: float) -> None:
+def _wait_for_next_try(events: EventLog, setbacks: RetryBudget, heartbeat_seconds: float) -> None:
     """A pause or a cancellation ends the wait. Errors of the storage do not, since it may be what failed."""
     if not (delay := setbacks.delay_seconds(heartbeat_seconds)):
         return

@@ -15,7 +15,7 @@ from dpl_core.run import execute_plan
 from dpl_core.store.claims import heartbeat_file
 from dpl_core.store.stages import Store
 from dpl_core.training.devices import local_device
-from dpl_core.training.team import Team
+from dpl_core.training.distributed import ProcessGroup
 from workers.attempt import Attempt
 from workers.failures import worker_failure
 from workers.logs import log_to
@@ -43,13 +43,13 @@ def train_claimed(config: dict[str, Any]) -> None:
         logging.getLogger("dpl_core").setLevel(logging.ERROR if rank else logging.INFO)
         gpus, node = [str(gpu) for gpu in ray.get_gpu_ids()], ray.util.get_node_ip_address()
         folder.events.append("worker_started", rank=rank, gpus=gpus, node=node, pid=os.getpid())
-        team = Team(_assigned_device(attempt), rank, size)
+        group = ProcessGroup(_assigned_device(attempt), rank, size)
         if size > 1 and attempt.single_machine:
-            backend = "nccl" if team.device.type == "cuda" else "gloo"
+            backend = "nccl" if group.device.type == "cuda" else "gloo"
             meeting = f"file://{config['scratch']}/meeting"
             distributed.init_process_group(backend, init_method=meeting, rank=rank, world_size=size)
-        team.wait_for_all()  # No step is taken until every node has passed its check.
-        execute_plan(plan, store, folder, team, emit, config["owned"])
+        group.barrier()  # No step is taken until every node has passed its check.
+        execute_plan(plan, store, folder, group, emit, config["owned"])
     except WorkError:
         raise
     except Exception as error:

@@ -14,7 +14,7 @@ from torch.profiler import ProfilerActivity, profile
 from torch.utils.flop_counter import FlopCounterMode
 
 from dpl_core.bench.pairs import Pair, Workbench
-from dpl_core.plan.documents import Document
+from dpl_core.spec.documents import Document
 from dpl_core.training.devices import fixed_shapes, hardware_of, training_precision
 
 PARTS = ("segmenter", "translator", "labelling", "translation")

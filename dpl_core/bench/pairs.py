@@ -10,25 +10,25 @@ import torch
 from torch import nn
 
 from dpl_core.bench import plain
-from dpl_core.data.check import check_job
+from dpl_core.data.check.job import check_job
 from dpl_core.data.scenes import write_scenes
 from dpl_core.errors import InputError
 from dpl_core.networks.building import build_generator, build_segmenter
 from dpl_core.networks.weights import load_weights, save_weights
 from dpl_core.plan.compile import Plan, compile_plan
-from dpl_core.plan.documents import Document, merge, resolve_job
-from dpl_core.plan.keys import Stage
-from dpl_core.plan.stages import Label, Threshold, TrainSegmenter, Voter
+from dpl_core.plan.stages import Label, Predictor, Threshold, TrainSegmenter
+from dpl_core.spec.documents import Document, merge, resolve_job
+from dpl_core.store.keys import Stage
 from dpl_core.store.models import SEGMENTER_FILE
 from dpl_core.store.stages import Store
+from dpl_core.tasks.inputs import generator_file
 from dpl_core.tasks.runner import run_stages
-from dpl_core.tasks.train_segmenter import segmenter_course
-from dpl_core.tasks.train_translator import DOMAINS, translator_course
-from dpl_core.tasks.workshop import generator_file
+from dpl_core.tasks.train_segmenter import segmenter_spec
+from dpl_core.tasks.train_translator import DOMAINS, translator_spec
 from dpl_core.training.batches import Batch
-from dpl_core.training.checkpoints import Cadence
-from dpl_core.training.loop import Stepper
-from dpl_core.training.team import Team
+from dpl_core.training.checkpoints import CheckpointInterval
+from dpl_core.training.distributed import ProcessGroup
+from dpl_core.training.loop import TrainStep
 
 ON_A_CPU = {"size": [512, 256], "training": {"crop": [512, 256], "batch": 2}, "translator": {"batch": 1}}
 THRESHOLD = Threshold(0.9, 0.3)
@@ -48,7 +48,7 @@ class Workbench:
 
     plan: Plan
     store: Store
-    team: Team
+    group: ProcessGroup
 
     @classmethod
     def build(cls, folder: Path, device: torch.device, settings: Document) -> Self:
@@ -63,7 +63,7 @@ class Workbench:
         if (job.segmenter.head, job.translator.network) != ("deeplab_v2", "cyclegan") or not job.size:
             raise InputError("--set: the baseline has only DeepLab-V2 and CycleGAN, at a fixed size")
         write_scenes(folder, train=32 if device.type == "cuda" else 4, test=0, size=job.size)
-        bench = cls(compile_plan(job, check_job(job).data()), Store(folder / "store"), Team(device))
+        bench = cls(compile_plan(job, check_job(job).data()), Store(folder / "store"), ProcessGroup(device))
         torch.manual_seed(0)
         for model in bench._models().values():
             bench._publish(model, SEGMENTER_FILE, _random_segmenter(model))
@@ -73,22 +73,22 @@ class Workbench:
 
     def segmenter(self) -> Pair:
         stage = self._stage("round-1/source-path")
-        course, *_ = segmenter_course(stage, self.store, self.team)
+        spec, *_ = segmenter_spec(stage, self.store, self.group)
         baseline = plain.SegmenterStep(stage, self._weights()["source"])
-        baseline.discriminator.load_state_dict(course.objective.get_submodule("discriminator").state_dict())
-        return self._steps(baseline, Stepper(course, self.team), self._batch(stage.training))
+        baseline.discriminator.load_state_dict(spec.objective.get_submodule("discriminator").state_dict())
+        return self._steps(baseline, TrainStep(spec, self.group), self._batch(stage.training))
 
     def translator(self) -> Pair:
         stage = self._stage("dpit")
-        course, _ = translator_course(stage, self.store, self.team)
+        spec, _ = translator_spec(stage, self.store, self.group)
         baseline = plain.TranslatorStep(stage, self._weights())
         for part in ("generators", "discriminators"):
-            baseline.get_submodule(part).load_state_dict(course.objective.get_submodule(part).state_dict())
-        return self._steps(baseline, Stepper(course, self.team), self._batch(stage.settings))
+            baseline.get_submodule(part).load_state_dict(spec.objective.get_submodule(part).state_dict())
+        return self._steps(baseline, TrainStep(spec, self.group), self._batch(stage.settings))
 
     def labelling(self) -> Pair:
         model, files = self._models()["target"], self._files()
-        stage = Label("labels", (Voter(model, self.plan.data.target),), THRESHOLD)
+        stage = Label("labels", (Predictor(model, self.plan.data.target),), THRESHOLD)
 
         def baseline() -> None:
             segmenter = plain.DeepLab(model.architecture, self._weights()["target"]).to(files.device).eval()
@@ -106,12 +106,12 @@ class Workbench:
 
         return Pair(self._images(), baseline, lambda: self._run(stage))
 
-    def _steps(self, baseline: nn.Module, take_step: Stepper, batch: Batch) -> Pair:
+    def _steps(self, baseline: nn.Module, take_step: TrainStep, batch: Batch) -> Pair:
         """Each gets the tensors in the order that its own loader would give."""
-        baseline.to(self.team.device)
+        baseline.to(self.group.device)
         planar = {name: tensor.contiguous() for name, tensor in batch.items()}
         count, _, height, width = batch["source_images"].shape
-        what, networks = f"{count} + {count} of {width}x{height}", (baseline, take_step.course.objective)
+        what, networks = f"{count} + {count} of {width}x{height}", (baseline, take_step.spec.objective)
         return Pair(what, lambda: baseline(planar), lambda: take_step(batch, 0), networks)
 
     def _batch(self, settings: Any) -> Batch:
@@ -119,11 +119,11 @@ class Workbench:
         for domain in DOMAINS:
             batch[f"{domain}_images"] = torch.rand(*shape, 3).permute(0, 3, 1, 2)
             batch[f"{domain}_labels"] = torch.randint(len(self.plan.job.classes), shape, dtype=torch.uint8)
-        return {name: tensor.to(self.team.device) for name, tensor in batch.items()}
+        return {name: tensor.to(self.group.device) for name, tensor in batch.items()}
 
     def _run(self, stage: Stage) -> None:
         shutil.rmtree(self.store.folder(stage.key), ignore_errors=True)
-        run_stages([stage], self.store, self.team, lambda *_, **__: None, Cadence(0, 1))
+        run_stages([stage], self.store, self.group, lambda *_, **__: None, CheckpointInterval(0, 1))
 
     def _publish(self, stage: Stage, name: str, network: nn.Module) -> None:
         with self.store.draft() as draft:
@@ -145,7 +145,7 @@ class Workbench:
     def _files(self) -> plain.Files:
         target = self.plan.data.target
         return plain.Files(
-            [target.folder / file.name for file in target.files], self.store.root, self.team.device
+            [target.folder / file.name for file in target.files], self.store.root, self.group.device
         )
 
     def _images(self) -> str:

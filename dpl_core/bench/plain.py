@@ -21,7 +21,8 @@ from dpl_core.limits import IGNORE
 from dpl_core.networks.building import build_segmenter
 from dpl_core.networks.discriminators import output_discriminator
 from dpl_core.networks.weights import load_weights
-from dpl_core.plan.stages import Architecture, TrainSegmenter, TrainTranslator
+from dpl_core.plan.stages import TrainSegmenter, TrainTranslator
+from dpl_core.spec.architecture import Architecture
 from dpl_core.training.batches import Batch
 from dpl_core.training.loop import Losses
 

@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 from PIL import Image, ImageOps
 
-from dpl_core.data.images import resize_labels, size_of
+from dpl_core.data.formats.images import resize_labels, size_of
 from dpl_core.limits import IGNORE
 
 CELL = (320, 320)

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw, ImageFilter
 
-from dpl_core.data.images import write_png
+from dpl_core.data.formats.images import write_png
 
 CLASSES = ("sky", "grass", "road", "building", "tree", "car")
 SKY, GRASS, ROAD, BUILDING, TREE, CAR = range(len(CLASSES))

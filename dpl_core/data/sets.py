@@ -8,11 +8,11 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from dpl_core.data.decoding import content_digest
-from dpl_core.data.images import read_image, resize_image, working_size
-from dpl_core.data.intensity import Scaling
-from dpl_core.data.masks import Legend, read_mask
-from dpl_core.data.problems import FileError
+from dpl_core.data.formats.decoding import content_digest
+from dpl_core.data.formats.images import read_image, resize_image, working_size
+from dpl_core.data.formats.intensity import Scaling
+from dpl_core.data.formats.masks import Legend, read_mask
+from dpl_core.data.formats.problems import FileError
 from dpl_core.errors import InputError
 
 

@@ -85,5 +85,5 @@ def vote_against(
     confidence, winner = vote
     labelled = labels != IGNORE
     of_label = probabilities.gather(-1, (labels.long() * labelled)[..., None])[..., 0] * labelled
-    leads = (confidence - of_label >= margin) & (labelled | fill_ignored)
-    return Vote(torch.where(leads, confidence, -1), winner)
+    is_main = (confidence - of_label >= margin) & (labelled | fill_ignored)
+    return Vote(torch.where(is_main, confidence, -1), winner)

@@ -11,8 +11,8 @@ from dpl_core.networks.discriminators import patch_discriminator
 from dpl_core.networks.fcn import Fcn8s
 from dpl_core.networks.segmenter import ConvolutionalSegmenter, Segmenter, TransformerSegmenter
 from dpl_core.networks.translator import LightingGenerator
-from dpl_core.plan.settings import TranslatorNetwork
-from dpl_core.plan.stages import Architecture
+from dpl_core.spec.architecture import Architecture
+from dpl_core.spec.settings import TranslatorNetwork
 
 
 def build_segmenter(architecture: Architecture, pretrained: dict[str, Any] | None = None) -> Segmenter:

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from dpl_core.networks.segmenter import Segmenter
-from dpl_core.plan.stages import Architecture
+from dpl_core.spec.architecture import Architecture
 
 RATES = (6, 12, 18, 24)
 

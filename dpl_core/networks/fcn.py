@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from dpl_core.networks.segmenter import Segmenter
-from dpl_core.plan.stages import Architecture
+from dpl_core.spec.architecture import Architecture
 
 
 class Upsampler(nn.Module):

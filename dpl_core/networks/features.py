@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dpl_core.data.decoding import content_digest
+from dpl_core.data.formats.decoding import content_digest
 from dpl_core.errors import WorkError
 from dpl_core.networks.segmenter import TransformerSegmenter
 from dpl_core.store.files import replacing

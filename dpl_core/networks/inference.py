@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from dpl_core.data.images import size_of, to_unit_range
+from dpl_core.data.formats.images import size_of, to_unit_range
 from dpl_core.data.tiles import Box, tiles
 from dpl_core.method.labels import fuse
 
@@ -15,7 +15,7 @@ BLOCK_VALUES = 2**23  # Upsampled probabilities held at once.
 
 
 @dataclass(frozen=True)
-class Opinion:
+class Prediction:
     """One path's view of an image."""
 
     pixels: np.ndarray  # [H, W, 3] at the working size.
@@ -46,15 +46,17 @@ def translate(generator: nn.Module, white_level: int | None, pixels: np.ndarray)
 
 
 def probability_blocks(
-    opinions: Sequence[Opinion], size: tuple[int, int]
+    predictions: Sequence[Prediction], size: tuple[int, int]
 ) -> Iterator[tuple[Box, list[Tensor]]]:
     """Covers an output of `size` with boxes, and gives each opinion's [h, w, C] probabilities there.
 
     Logits are upsampled, as in training. They say where in a cell an edge lies; probabilities do not.
     """
-    width, height = size_of(opinions[0].pixels)
+    width, height = size_of(predictions[0].pixels)
     for (rows, row_context), (columns, column_context) in tiles((width, height)):
-        coarse = [opinion.logits(opinion.pixels[row_context, column_context]) for opinion in opinions]
+        coarse = [
+            prediction.logits(prediction.pixels[row_context, column_context]) for prediction in predictions
+        ]
         classes, coarse_height, coarse_width = coarse[0].shape
         top, ys = _sample_points(rows, row_context, size[1] / height, coarse_height)
         left, xs = _sample_points(columns, column_context, size[0] / width, coarse_width)
@@ -68,11 +70,11 @@ def probability_blocks(
             yield box, [_interpolate(maps, part, dim=0).softmax(-1) for maps in wide]
 
 
-def classify(opinions: Sequence[Opinion], size: tuple[int, int]) -> np.ndarray:
+def classify(predictions: Sequence[Prediction], size: tuple[int, int]) -> np.ndarray:
     """[H, W] uint8: the most probable class of each pixel of an output of `size`."""
     labels = np.empty(size[::-1], np.uint8)
-    for box, probabilities in probability_blocks(opinions, size):
-        fused = fuse(probabilities, [opinion.weight for opinion in opinions])
+    for box, probabilities in probability_blocks(predictions, size):
+        fused = fuse(probabilities, [prediction.weight for prediction in predictions])
         labels[box] = fused.max(-1).indices.byte().cpu().numpy()
     return labels
 

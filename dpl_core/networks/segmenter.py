@@ -8,8 +8,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from dpl_core.networks.heads import OUTPUT_STRIDE, DetailHead, PyramidHead
-from dpl_core.plan.settings import Training
-from dpl_core.plan.stages import Architecture
+from dpl_core.spec.architecture import Architecture
+from dpl_core.spec.settings import Training
 
 BatchNorm = nn.BatchNorm2d | nn.SyncBatchNorm
 

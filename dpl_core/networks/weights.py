@@ -14,10 +14,12 @@ from dpl_core.errors import InputError, InterruptionError, WorkError, raise_if_s
 from dpl_core.networks.accounting import loading_faults, recorded_loads
 from dpl_core.networks.building import build_segmenter
 from dpl_core.networks.segmenter import Segmenter
-from dpl_core.plan.costs import BASE, LARGE, SMALL
-from dpl_core.plan.spec import Job
-from dpl_core.plan.stages import Architecture, HubWeights, InitialWeights, ModelWeights
-from dpl_core.plan.start import file_digest, starting_point
+from dpl_core.plan.hardware import BASE, LARGE, SMALL
+from dpl_core.plan.stages import HubWeights, InitialWeights, ModelWeights
+from dpl_core.plan.start import starting_point
+from dpl_core.spec.architecture import Architecture
+from dpl_core.spec.job import Job
+from dpl_core.store.files import file_digest
 
 Network = TypeVar("Network", bound=nn.Module)
 

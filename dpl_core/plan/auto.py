@@ -8,13 +8,13 @@ import math
 import statistics
 from dataclasses import dataclass
 
-from dpl_core.data.check import JobData
-from dpl_core.data.images import working_size
+from dpl_core.data.check.job import JobData
+from dpl_core.data.formats.images import working_size
 from dpl_core.plan.choices import Choice, Chooser
-from dpl_core.plan.costs import BASE, LARGE, PATCH, SMALL, Backbone, Hardware, backbone_named
-from dpl_core.plan.presets import PRESETS
-from dpl_core.plan.settings import Size
-from dpl_core.plan.spec import Job
+from dpl_core.plan.hardware import BASE, LARGE, PATCH, SMALL, Backbone, Hardware, backbone_named
+from dpl_core.spec.job import Job
+from dpl_core.spec.presets import PRESETS
+from dpl_core.spec.settings import Size
 
 FEWEST_PIXELS = 336 * 252  # Smaller images are enlarged, or a patch would cover whole objects.
 AMPLE_PIXELS = 448 * 336  # Above this, a larger backbone is worth more than more pixels.

@@ -4,14 +4,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from dpl_core.data.check import JobData
+from dpl_core.data.check.job import JobData
 from dpl_core.data.sets import HeldOutLabels, Images, SourceLabels
-from dpl_core.plan.keys import Stage, with_inputs
 from dpl_core.plan.recipes import RECIPES
 from dpl_core.plan.setup import Adaptation, Round, Setup
-from dpl_core.plan.spec import Job
-from dpl_core.plan.stages import Evaluate, Label, Threshold, TrainSegmenter, Translate, Voter, originals
+from dpl_core.plan.stages import Evaluate, Label, Predictor, Threshold, TrainSegmenter, Translate, originals
 from dpl_core.plan.start import starting_point
+from dpl_core.spec.job import Job
+from dpl_core.store.keys import Stage, with_inputs
 
 HELD_OUT_IMAGES = 20  # At most, and at most one source image in this many.
 WATCHED_IMAGES = 200
@@ -63,7 +63,7 @@ def compile_plan(job: Job, data: JobData) -> Plan:
             evaluations["held_out_source"] = _score(f"{name}/held-out-source", models.source_model, held_out)
         # A teacher's labels are not kept, so the round's confident predictions stand in for them.
         labels = models.pseudo_labels or (watches[-1] if watches and number else None)
-        if labels and (audit := _covered(data.audit, originals(labels.voters[0].images))):
+        if labels and (audit := _covered(data.audit, originals(labels.predictors[0].images))):
             evaluations["audit"] = Evaluate(f"{name}/pseudo-labels/audit", labels, audit)
         if data.validation:
             evaluations["validation"] = _score(
@@ -83,24 +83,27 @@ def _test_evaluations(
     if not (translation := adaptation.translated_target):
         return
     translated = Translate("dpit/test-to-source", translation.translator, "target_to_source", test.images)
-    yield "source_path", Evaluate(f"{name}/source-path/test", (Voter(models.source_model, translated),), test)
+    yield (
+        "source_path",
+        Evaluate(f"{name}/source-path/test", (Predictor(models.source_model, translated),), test),
+    )
     yield "source_path_raw", _score(f"{name}/source-path/test-raw", models.source_model, test)
     if number == job.rounds or data.validation or job.guard:  # Those two may choose any round.
-        voters = models.voters(test.images, translated, job.dual_weight)
-        yield "dual", Evaluate(f"{name}/dual/test", voters, test)
+        predictors = models.predictors(test.images, translated, job.dual_weight)
+        yield "dual", Evaluate(f"{name}/dual/test", predictors, test)
 
 
 def _watch(name: str, adaptation: Adaptation, models: Round, images: Images) -> Label:
     """A second path has no vote here; it is only asked whether it agrees."""
-    voters: tuple[Voter, ...] = (Voter(models.target_model, images),)
+    predictors: tuple[Predictor, ...] = (Predictor(models.target_model, images),)
     if translation := adaptation.translated_target:
         translated = Translate("dpit/watched-to-source", translation.translator, "target_to_source", images)
-        voters = models.voters(images, translated, target_weight=1)
-    return Label(f"{name}/predictions", voters, CONFIDENT)
+        predictors = models.predictors(images, translated, target_weight=1)
+    return Label(f"{name}/predictions", predictors, CONFIDENT)
 
 
 def _score(name: str, model: TrainSegmenter, truth: HeldOutLabels) -> Evaluate:
-    return Evaluate(name, (Voter(model, truth.images),), truth)
+    return Evaluate(name, (Predictor(model, truth.images),), truth)
 
 
 def _split_source(job: Job, source: SourceLabels) -> tuple[SourceLabels, HeldOutLabels | None]:

@@ -1,62 +1,88 @@
-"""What DINOv2 costs on a given machine: rough figures, for `auto` to choose by."""
+"""How much work each stage is beside the others. Only progress and estimates depend on it."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from math import prod
 
-PATCH = 14
+from dpl_core.data.sets import Images
+from dpl_core.plan.stages import Evaluate, Label, TrainSegmenter, TrainTranslator, Translate, View, originals
+from dpl_core.store.keys import Stage
 
-
-@dataclass(frozen=True)
-class Backbone:
-    name: str
-    width: int
-    depth: int
-
-    def operations(self, pixels: int) -> float:
-        """Of one forward pass: the linear layers, and attention."""
-        tokens = pixels / PATCH**2
-        return self.depth * tokens * self.width * (24 * self.width + 4 * tokens)
-
-
-SMALL = Backbone("vit_small_patch14_reg4_dinov2.lvd142m", 384, 12)
-BASE = Backbone("vit_base_patch14_reg4_dinov2.lvd142m", 768, 12)
-LARGE = Backbone("vit_large_patch14_reg4_dinov2.lvd142m", 1024, 24)
-
-DECODER_OPERATIONS = 110_000  # For each pixel of a training crop, with its loading and loss.
+# Cost per pixel, in forward passes of the segmenter; fitted to the compact preset on a CPU.
+SOURCE_STEP = 3.0
+ALIGNED_STEP = 7.0
+TRANSLATOR_STEP = 4.0
+DPIT_STEP = 14.0
+TRANSLATION = 1.0
+LABELLING = 1.6
+SCORING = 3.0
+ENCODING = 30.0  # Where the segmenter's pass is only its decoder's.
 
 
-def backbone_named(name: str) -> Backbone:
-    """A backbone that the job names itself is costed by the size in its name, or else as ViT-S."""
-    return LARGE if "large" in name else BASE if "base" in name else SMALL
+def stage_costs(stages: Sequence[Stage]) -> dict[str, float]:
+    """By key."""
+    amounts = {stage.key: work_in(stage) for stage in stages}
+    for stage, images, scoring in frozen_readings(stages):
+        amounts[stage.key] += ENCODING * (1 + scoring) * pixels_in(images)
+    return amounts
 
 
-@dataclass(frozen=True)
-class Hardware:
-    """One worker's."""
+def frozen_readings(stages: Sequence[Stage]) -> Iterator[tuple[Stage, Images, bool]]:
+    """A frozen transformer reads each set of images where it is first needed, and again to score it."""
+    read: set[tuple[str, bool]] = set()
+    for stage in stages:
+        for model, view in _readings(stage):
+            images, scoring = originals(view), isinstance(stage, Evaluate)
+            identity = view.key if isinstance(view, Translate) else images.files[0].digest.hex()
+            if not model.training.tuned and (identity, scoring) not in read:
+                read.add((identity, scoring))
+                yield stage, images, scoring
 
-    device: str
-    mixed_precision: bool
-    cores: int
-    memory_gb: float  # The GPU's.
-    workers: int
 
-    def __str__(self) -> str:
-        if self.device == "cpu":
-            return f"{self.cores} core(s) {'with' if self.mixed_precision else 'without'} native bfloat16"
-        return f"a GPU of {self.memory_gb:.0f} GB" if self.device == "cuda" else "an Apple GPU"
+def share_of_cost(stage: Stage, cost: float, share_of_steps: float) -> float:
+    """A training reads its images during its first pass over them, and is far quicker after that."""
+    if not isinstance(stage, TrainSegmenter) or not cost:
+        return share_of_steps
+    encoding = 1 - work_in(stage) / cost
+    images = len(originals(stage.target.images if stage.target else stage.images))
+    passes = max(1, (stage.steps + stage.calibration) * stage.training.batch / images)
+    return encoding * min(1, share_of_steps * passes) + (1 - encoding) * share_of_steps
 
-    def encoding_seconds(self, backbone: Backbone, pixels: int) -> float:
-        return backbone.operations(pixels) / self._rate()
 
-    def decoder_seconds(self, pixels: int) -> float:
-        # So small a network is bound by memory and Python, and gains little from more cores.
-        return DECODER_OPERATIONS * pixels / min(self._rate(), 600e9 * self.workers)
+def _readings(stage: Stage) -> list[tuple[TrainSegmenter, View]]:
+    match stage:
+        case TrainSegmenter():
+            return [(stage, stage.images), *([(stage, stage.target.images)] if stage.target else [])]
+        case Label(predictors=predictors) | Evaluate(subject=tuple(predictors)):
+            return [(predictor.model, predictor.images) for predictor in predictors]
+    return []
 
-    def _rate(self) -> float:
-        """Operations a second. The CPU's were measured on two cores; the GPUs' are cautious guesses."""
-        if self.device == "cpu":
-            each = (150e9 if self.mixed_precision else 55e9) * min(self.cores, 32) ** 0.9
-        elif self.device == "cuda":
-            each = 5e12 if not self.mixed_precision else 100e12 if self.memory_gb >= 38 else 20e12
-        else:
-            each = 1e12
-        return each * self.workers
+
+def work_in(stage: Stage) -> float:
+    match stage:
+        case TrainSegmenter(training=training):
+            cost = ALIGNED_STEP if stage.target else SOURCE_STEP
+            return (
+                len(stage.paths())
+                * cost
+                * (stage.steps + stage.calibration)
+                * training.batch
+                * prod(training.crop)
+            )
+        case TrainTranslator(settings=settings):
+            cost = DPIT_STEP if stage.perception else TRANSLATOR_STEP
+            return cost * stage.steps * settings.batch * prod(settings.crop)
+        case Translate():
+            return TRANSLATION * pixels_in(stage.images)
+        case Label(predictors=predictors):
+            return LABELLING * len(predictors) * pixels_in(originals(predictors[0].images))
+        case Evaluate(subject=subject):
+            return (
+                SCORING
+                * (len(subject) if isinstance(subject, tuple) else 0.2)
+                * pixels_in(stage.truth.images)
+            )
+    raise TypeError(stage.kind)
+
+
+def pixels_in(images: Images) -> int:
+    return len(images) * prod(images.size) if images.size else sum(prod(file.size) for file in images.files)

@@ -3,7 +3,7 @@
 from typing import Any
 
 from dpl_core.plan.compile import Plan
-from dpl_core.plan.settle import Choices
+from dpl_core.plan.resolve import Choices
 from dpl_core.store.stages import Store
 
 

@@ -6,14 +6,14 @@ from dpl_core.plan.setup import Adaptation, Round, Setup
 from dpl_core.plan.stages import (
     Correction,
     Label,
-    Partner,
-    PartnerWeights,
+    Predictor,
+    SharedBranch,
+    SharedBranchWeights,
     Threshold,
     TrainSegmenter,
     TrainTranslator,
     Translate,
     View,
-    Voter,
 )
 
 
@@ -75,8 +75,8 @@ def bdl(setup: Setup) -> Adaptation:
             )
             rounds.append(Round(model, model, None))
         for number in range(1, 1 + (0 if probing else method.rounds)):
-            voters = (Voter(model, setup.target),)
-            labels = Label(f"{name}/pseudo-labels-{number}", voters, setup.round_threshold(number))
+            predictors = (Predictor(model, setup.target),)
+            labels = Label(f"{name}/pseudo-labels-{number}", predictors, setup.round_threshold(number))
             model = setup.segmenter(
                 f"{name}/self-training-{number}",
                 method.steps.round,
@@ -100,7 +100,7 @@ def self_training(setup: Setup) -> Adaptation:
         name, labels = f"round-{number}", None
         if not method.consistency.teacher:  # A teacher labels each batch as it comes.
             labels = Label(
-                f"{name}/pseudo-labels", (Voter(model, setup.target),), setup.round_threshold(number)
+                f"{name}/pseudo-labels", (Predictor(model, setup.target),), setup.round_threshold(number)
             )
         model = setup.segmenter(
             f"{name}/target-path",
@@ -129,8 +129,8 @@ def _warm_up_target_path(setup: Setup, model: TrainSegmenter, translated: Transl
         name, corrected = f"warmup-{number}", None
         if settings.margin is not None:
             correction = Correction(setup.labels, settings.margin, settings.fill_ignored)
-            corrected = Label(f"{name}/corrected-labels", (Voter(model, translated),), gate, correction)
-        pseudo = Label(f"{name}/pseudo-labels", (Voter(model, setup.target),), setup.threshold(quantile))
+            corrected = Label(f"{name}/corrected-labels", (Predictor(model, translated),), gate, correction)
+        pseudo = Label(f"{name}/pseudo-labels", (Predictor(model, setup.target),), setup.threshold(quantile))
         model = setup.segmenter(
             f"{name}/target-path",
             method.steps.warmup,
@@ -154,11 +154,13 @@ def _dual_path_labels(setup: Setup, number: int, models: Round, translated: Tran
     settings = setup.method.pseudo_labels
     if settings.fusion == "single":
         return (
-            Label(name, (Voter(models.target_model, setup.target),), threshold),
-            Label(f"{name}-of-source-path", (Voter(models.source_model, translated),), threshold),
+            Label(name, (Predictor(models.target_model, setup.target),), threshold),
+            Label(f"{name}-of-source-path", (Predictor(models.source_model, translated),), threshold),
         )
     weight = settings.target_weight if settings.fusion == "weighted" else 0.5
-    labels = Label(name, models.voters(setup.target, translated, weight), threshold, fusion=settings.fusion)
+    labels = Label(
+        name, models.predictors(setup.target, translated, weight), threshold, fusion=settings.fusion
+    )
     return labels, labels
 
 
@@ -167,7 +169,7 @@ def _with_sharing(setup: Setup, before: Round, separate: Round) -> Round:
     shares, path = setup.method.sharing, separate.source_model
     if shares == "none":
         return separate
-    partner = Partner(shares, before.source_model, path.images, path.labels, path.target, path.seed)
-    together = replace(separate.target_model, partner=partner)
-    kept = replace(path, start=PartnerWeights(together), target=None, steps=0)
+    partner = SharedBranch(shares, before.source_model, path.images, path.labels, path.target, path.seed)
+    together = replace(separate.target_model, shared_branch=partner)
+    kept = replace(path, start=SharedBranchWeights(together), target=None, steps=0)
     return Round(together if shares == "all" else kept, together, separate.pseudo_labels)

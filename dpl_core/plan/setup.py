@@ -4,21 +4,21 @@ import hashlib
 from dataclasses import dataclass
 
 from dpl_core.data.sets import Images, SourceLabels
-from dpl_core.plan.settings import Method
 from dpl_core.plan.stages import (
     Alignment,
-    Architecture,
     InitialWeights,
     Label,
-    PartnerWeights,
     Perception,
+    Predictor,
+    SharedBranchWeights,
     Threshold,
     TrainSegmenter,
     TrainTranslator,
     Translate,
     View,
-    Voter,
 )
+from dpl_core.spec.architecture import Architecture
+from dpl_core.spec.settings import Method
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Setup:
         name: str,
         steps: int,
         *,
-        start: TrainSegmenter | PartnerWeights | InitialWeights,
+        start: TrainSegmenter | SharedBranchWeights | InitialWeights,
         source: tuple[View, SourceLabels | Label],
         target: tuple[View, Label | None] | None = None,
     ) -> TrainSegmenter:
@@ -113,9 +113,9 @@ class Round:
     target_model: TrainSegmenter
     pseudo_labels: Label | None
 
-    def voters(self, raw: Images, translated: Translate, target_weight: float) -> tuple[Voter, ...]:
+    def predictors(self, raw: Images, translated: Translate, target_weight: float) -> tuple[Predictor, ...]:
         """Eq. 6: M_T on the target images as they are, and M_S on their translations."""
-        return Voter(self.target_model, raw, target_weight), Voter(
+        return Predictor(self.target_model, raw, target_weight), Predictor(
             self.source_model, translated, 1 - target_weight
         )
 

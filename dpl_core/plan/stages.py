@@ -7,27 +7,18 @@ from pathlib import Path
 from typing import Any, Literal
 
 from dpl_core.data.sets import HeldOutLabels, Images, SourceLabels
-from dpl_core.plan.keys import Stage
-from dpl_core.plan.settings import (
+from dpl_core.spec.architecture import Architecture
+from dpl_core.spec.settings import (
     Adversarial,
     Augmentation,
     Consistency,
     Fusion,
-    Head,
     Training,
     TranslatorSettings,
 )
+from dpl_core.store.keys import KEY_NAME, Stage
 
 Direction = Literal["source_to_target", "target_to_source"]
-
-
-@dataclass(frozen=True)
-class Architecture:
-    backbone: str
-    head_width: int
-    classes: int
-    head: Head = "light"
-    early_stride: bool = False  # On a ResNet block's first convolution, as in Caffe, and not on its second.
 
 
 @dataclass(frozen=True)
@@ -66,7 +57,7 @@ class Alignment:
 
 
 @dataclass(frozen=True)
-class Partner:
+class SharedBranch:
     """A second path that trains in the same steps, on the first one's backbone or whole network."""
 
     shares: Literal["backbone", "all"]
@@ -78,14 +69,14 @@ class Partner:
 
 
 @dataclass(frozen=True)
-class PartnerWeights:
+class SharedBranchWeights:
     stage: TrainSegmenter
 
 
 @dataclass(frozen=True, eq=False)
 class TrainSegmenter(Stage):
     architecture: Architecture
-    start: TrainSegmenter | PartnerWeights | InitialWeights
+    start: TrainSegmenter | SharedBranchWeights | InitialWeights
     images: View
     labels: SourceLabels | Label
     target: Alignment | None
@@ -94,17 +85,19 @@ class TrainSegmenter(Stage):
     steps: int
     seed: int
     calibration: int = 0  # Batches of target crops, on which batch norm's statistics are then taken anew.
-    partner: Partner | None = None
+    shared_branch: SharedBranch | None = field(default=None, metadata={KEY_NAME: "partner"})
 
     def __post_init__(self) -> None:
-        if not all(isinstance(path.labels, SourceLabels | Label) for path in (self, self.partner) if path):
+        if not all(
+            isinstance(path.labels, SourceLabels | Label) for path in (self, self.shared_branch) if path
+        ):
             raise TypeError("only source labels and pseudo labels may reach training")
 
     def paths(self) -> list[TrainSegmenter]:
         """This path and its partner, each as it would train alone."""
-        if not (other := self.partner):
+        if not (other := self.shared_branch):
             return [self]
-        alone = replace(self, partner=None)
+        alone = replace(self, shared_branch=None)
         inputs: dict[str, Any] = {"images": other.images, "labels": other.labels, "target": other.target}
         return [alone, replace(alone, start=other.start, seed=other.seed, **inputs)]
 
@@ -149,7 +142,7 @@ def originals(view: View) -> Images:
 
 
 @dataclass(frozen=True)
-class Voter:
+class Predictor:
     """A segmenter, the images as its path sees them, and its share of the fused probability."""
 
     model: TrainSegmenter
@@ -175,7 +168,7 @@ class Correction:
 class Label(Stage):
     """Pseudo labels or, with `correction`, source labels revised by the voters."""
 
-    voters: tuple[Voter, ...]
+    predictors: tuple[Predictor, ...] = field(metadata={KEY_NAME: "voters"})
     threshold: Threshold
     correction: Correction | None = None
     fusion: Fusion = "weighted"
@@ -183,7 +176,7 @@ class Label(Stage):
 
 @dataclass(frozen=True, eq=False)
 class Evaluate(Stage):
-    subject: tuple[Voter, ...] | Label
+    subject: tuple[Predictor, ...] | Label
     truth: HeldOutLabels
 
 

@@ -1,1 +1,1 @@
-"""What a finished job leaves: the model folder, scores and report."""
+"""Holds the loader that every stored MLflow model names, so its path never changes."""

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from dpl_core.results.model import Model, load_model
+from dpl_core.model.load import Model, load_model
 
 
 @dataclass(frozen=True)

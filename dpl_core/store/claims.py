@@ -15,8 +15,8 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from dpl_core.plan.keys import Stage
 from dpl_core.store.heartbeats import Silence, beating, last_beat
+from dpl_core.store.keys import Stage
 from dpl_core.store.stages import Store
 
 POLL_SECONDS = 1.0

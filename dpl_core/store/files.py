@@ -1,5 +1,6 @@
 """Writes that a crash cannot leave half done."""
 
+import hashlib
 import json
 import os
 import shutil
@@ -47,3 +48,8 @@ def size_of(path: Path) -> int:
         with suppress(FileNotFoundError):
             size += file.stat().st_size * file.is_file()
     return size
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()

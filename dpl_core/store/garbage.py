@@ -5,7 +5,7 @@ import uuid
 from collections.abc import Collection
 from pathlib import Path
 
-from dpl_core.store.holds import holds_locked, read_holds
+from dpl_core.store.pins import pins_locked, read_pins
 from dpl_core.store.stages import Store
 
 Garbage = dict[str, list[Path]]  # By the folder of the store that it lies in.
@@ -13,14 +13,12 @@ Garbage = dict[str, list[Path]]  # By the folder of the store that it lies in.
 
 def find_garbage(store: Store, *, finished_too: bool) -> Garbage:
     """A job holds all its stages, so nothing that a kept stage was built on is ever found."""
-    holds = dict(read_holds(store))
+    pins = dict(read_pins(store))
     kept = {
-        file: hold
-        for file, hold in holds.items()
-        if hold.is_kept(store) and not (finished_too and hold.finished)
+        file: pin for file, pin in pins.items() if pin.is_kept(store) and not (finished_too and pin.finished)
     }
-    held = {key for hold in kept.values() for key in hold.keys}
-    unfinished = {key for hold in kept.values() if not hold.finished for key in hold.keys}
+    held = {key for pin in kept.values() for key in pin.keys}
+    unfinished = {key for pin in kept.values() if not pin.finished for key in pin.keys}
 
     def others(part: str, keys: Collection[str]) -> list[Path]:
         return sorted(path for path in store.root.glob(f"{part}/*") if path.stem not in keys)
@@ -30,7 +28,7 @@ def find_garbage(store: Store, *, finished_too: bool) -> Garbage:
         "checkpoints": others("checkpoints", unfinished),
         "features": others("features", ()),  # Only a cache: a running job computes again what it misses.
         "claims": others("claims", unfinished),
-        "holds": [file for file in holds if file not in kept],
+        "holds": [file for file in pins if file not in kept],
     }
 
 
@@ -40,7 +38,7 @@ def remove_garbage(store: Store, shown: Garbage, *, finished_too: bool) -> Garba
     Each stage goes whole, by a rename in its own folder, which works on a full disk.
     """
     store.remove_dead_drafts()
-    with holds_locked(store):
+    with pins_locked(store):
         found = find_garbage(store, finished_too=finished_too)
         removed = {part: sorted(set(paths) & set(shown[part])) for part, paths in found.items()}
         hidden = [

@@ -6,10 +6,9 @@ from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from dpl_core.data.intensity import Scaling
 from dpl_core.errors import InputError
-from dpl_core.plan.settings import Head, TranslatorNetwork
-from dpl_core.plan.stages import Architecture
+from dpl_core.spec.architecture import Architecture
+from dpl_core.spec.settings import Head, TranslatorNetwork
 from dpl_core.store.files import write_json
 
 FORMAT = 2  # A folder with no `window` is written as format 1, since the first release reads it rightly.
@@ -52,10 +51,6 @@ class Description(BaseModel):
     @property
     def architecture(self) -> Architecture:
         return Architecture(self.backbone, self.head_width, len(self.classes), self.head, self.early_stride)
-
-    @property
-    def scaling(self) -> Scaling:
-        return Scaling(self.white_level, self.window)
 
     @property
     def input_type(self) -> str:

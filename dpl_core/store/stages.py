@@ -10,8 +10,8 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from dpl_core.plan.keys import Stage
 from dpl_core.store.files import flush, read_json, write_json
+from dpl_core.store.keys import Stage
 
 FORMAT = 1
 RECORD = "stage.json"

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from dpl_core.errors import InputError
-from dpl_core.plan.documents import (
+from dpl_core.spec.documents import (
     PATH_SETTINGS,
     Document,
     absolute,
@@ -14,7 +14,7 @@ from dpl_core.plan.documents import (
     read_document,
     with_absolute_paths,
 )
-from dpl_core.sweeps.spec import Sweep
+from dpl_core.spec.sweep import Sweep
 from dpl_core.sweeps.trials import resolve_sweep
 
 

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from dpl_core.plan.compile import Plan
-from dpl_core.plan.effort import efforts
-from dpl_core.plan.keys import Stage, with_inputs
+from dpl_core.plan.costs import stage_costs
+from dpl_core.spec.sweep import Sweep
 from dpl_core.store.events import Event
+from dpl_core.store.keys import Stage, with_inputs
 from dpl_core.store.stages import Store
 from dpl_core.sweeps.folder import SweepFolder
-from dpl_core.sweeps.spec import Sweep
 
 SECONDS_BETWEEN_EVENTS = 3.0
 
@@ -34,7 +34,7 @@ class SweepProgress:
         active = list(filter(None, (trial.events.latest("progress") for trial in started)))
         trials = self.sweep.trial_count()
         fraction = (
-            self._share_of_effort(active)
+            self._share_of_cost(active)
             if self.plans
             else (ended + sum(event["fraction"] for event in active)) / trials
         )
@@ -53,16 +53,16 @@ class SweepProgress:
             else None,
         )
 
-    def _share_of_effort(self, active: list[Event]) -> float:
+    def _share_of_cost(self, active: list[Event]) -> float:
         shares = {event.get("key"): event["step"] / event["steps"] for event in active}
         done = sum(
             amount * (1 if self.store.has(stage) else shares.get(stage.key, 0))
-            for stage, amount in self._efforts.items()
+            for stage, amount in self._costs.items()
         )
-        return done / sum(self._efforts.values())
+        return done / sum(self._costs.values())
 
     @cached_property
-    def _efforts(self) -> dict[Stage, float]:
+    def _costs(self) -> dict[Stage, float]:
         stages = with_inputs(stage for plan in self.plans for stage in plan.stages)
-        amounts = efforts(stages)
+        amounts = stage_costs(stages)
         return {stage: amounts[stage.key] for stage in stages}

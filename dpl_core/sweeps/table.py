@@ -5,10 +5,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
+from dpl_core.spec.papers import TABLES
+from dpl_core.spec.sweep import Sweep
 from dpl_core.store.files import read_json
 from dpl_core.sweeps.folder import Record, SweepFolder
-from dpl_core.sweeps.papers import TABLES
-from dpl_core.sweeps.spec import Sweep
 
 FORMAT = 1
 JOB_COLUMNS = ("validation", "source_only", "source_only_long", "adapted", "dual")

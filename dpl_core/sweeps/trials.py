@@ -8,10 +8,10 @@ from itertools import product
 from typing import Any
 
 from dpl_core.errors import InputError
-from dpl_core.plan.documents import Document, merge, nested, resolve_job, validate
-from dpl_core.plan.spec import Job
-from dpl_core.sweeps.papers import TABLES, Settings
-from dpl_core.sweeps.spec import Interval, Sweep
+from dpl_core.spec.documents import Document, merge, nested, resolve_job, validate
+from dpl_core.spec.job import Job
+from dpl_core.spec.papers import TABLES, Settings
+from dpl_core.spec.sweep import Interval, Sweep
 
 MAX_PROBLEMS = 10
 

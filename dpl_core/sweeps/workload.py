@@ -4,17 +4,17 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from dpl_core.data.check import JobData, require_paths
-from dpl_core.data.listing import Roots
+from dpl_core.data.check.job import JobData, require_paths
+from dpl_core.data.formats.listing import Roots
 from dpl_core.errors import InputError
 from dpl_core.plan.compile import Plan
-from dpl_core.plan.costs import Hardware
-from dpl_core.plan.documents import merge, validate
-from dpl_core.plan.settle import settle, settled_plan
-from dpl_core.plan.spec import Job
+from dpl_core.plan.hardware import Hardware
+from dpl_core.plan.resolve import resolve_auto, resolve_plan
 from dpl_core.plan.stages import is_training
+from dpl_core.spec.documents import merge, validate
+from dpl_core.spec.job import Job
+from dpl_core.spec.sweep import Sweep
 from dpl_core.store.stages import Store
-from dpl_core.sweeps.spec import Sweep
 from dpl_core.sweeps.trials import Trial
 
 
@@ -50,7 +50,9 @@ def with_one_schedule(
         if len(rounds) == 1 or trial.job.preset != "auto":
             return trial
         document = trial.job.document()
-        longest = settle(validate(Job, document | {"rounds": max(rounds)}), data.of(trial.job), hardware)[0]
+        longest = resolve_auto(
+            validate(Job, document | {"rounds": max(rounds)}), data.of(trial.job), hardware
+        )[0]
         schedule = longest.model_dump(include={"steps": {"source", "round"}, "training": {"warmup_steps"}})
         return replace(trial, job=validate(Job, merge(document, schedule)))
 
@@ -61,7 +63,7 @@ def plan_variants(
     variants: Sequence[Sequence[Trial]], data: CheckedData, hardware: Callable[[], Hardware]
 ) -> list[list[Plan]]:
     return [
-        [settled_plan(each.job, data.of(each.job), hardware)[0] for each in trials] for trials in variants
+        [resolve_plan(each.job, data.of(each.job), hardware)[0] for each in trials] for trials in variants
     ]
 
 

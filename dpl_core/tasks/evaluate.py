@@ -5,13 +5,14 @@ from collections.abc import Callable
 import numpy as np
 import torch
 
-from dpl_core.data.images import resize_labels, size_of
+from dpl_core.data.formats.images import resize_labels, size_of
 from dpl_core.data.pictures import examples, overlay, viewable, write_sheet
 from dpl_core.method.metrics import confusion_matrix, overlaps
 from dpl_core.networks.inference import classify
 from dpl_core.plan.stages import Evaluate, Label, originals
 from dpl_core.store.stages import PICTURE, Store, Summary
-from dpl_core.tasks.workshop import Workshop, load_voters, read_labels
+from dpl_core.tasks.context import StageContext
+from dpl_core.tasks.inputs import load_predictors, read_labels
 
 OVERLAPS_FILE = "overlaps.npy"  # [images, 3, C]; see `method.metrics.overlaps`.
 
@@ -19,46 +20,50 @@ Predict = Callable[[int, tuple[int, int]], np.ndarray]  # An image's index and a
 
 
 @torch.inference_mode()
-def evaluate(stage: Evaluate, workshop: Workshop) -> Summary:
+def evaluate(stage: Evaluate, context: StageContext) -> Summary:
     """In float32 on any hardware, so that the score is that of the model as it ships."""
-    team, truth = workshop.team, stage.truth
-    voters = stage.subject.voters if isinstance(stage.subject, Label) else stage.subject
-    classes = voters[0].model.architecture.classes
-    predict = predictor(stage, workshop.store, team.device)
+    group, truth = context.group, stage.truth
+    predictors = stage.subject.predictors if isinstance(stage.subject, Label) else stage.subject
+    classes = predictors[0].model.architecture.classes
+    predict = mask_reader(stage, context.store, group.device)
 
     confusion = np.zeros((classes, classes + 1), np.int64)
     per_image = np.zeros((len(truth.images), 3, classes), np.int64)
-    shard = team.shard(len(truth.images))
+    shard = group.shard(len(truth.images))
     for done, index in enumerate(shard, start=1):
         labels = truth.read(index)
         counts = confusion_matrix(labels, predict(index, size_of(labels)), classes)
         confusion += counts
         per_image[index] = overlaps(counts)
-        workshop.progress.step(done, len(shard))
+        context.progress.step(done, len(shard))
 
-    confusion, per_image = (team.sum(torch.from_numpy(counts)).numpy() for counts in (confusion, per_image))
-    if team.leads:
-        np.save(workshop.draft / OVERLAPS_FILE, per_image)
+    confusion, per_image = (
+        group.all_reduce(torch.from_numpy(counts)).numpy() for counts in (confusion, per_image)
+    )
+    if group.is_main:
+        np.save(context.draft / OVERLAPS_FILE, per_image)
         columns = (comparison(stage, [predict], index) for index in examples(len(truth.images)))
-        write_sheet(workshop.draft / PICTURE, columns)
+        write_sheet(context.draft / PICTURE, columns)
     return {"confusion": confusion.tolist()}
 
 
-def predictor(stage: Evaluate, store: Store, device: torch.device) -> Predict:
+def mask_reader(stage: Evaluate, store: Store, device: torch.device) -> Predict:
     if isinstance(stage.subject, Label):
         labels = stage.subject
-        places = {file.digest: place for place, file in enumerate(originals(labels.voters[0].images).files)}
+        places = {
+            file.digest: place for place, file in enumerate(originals(labels.predictors[0].images).files)
+        }
         audited = stage.truth.images.files
         return lambda index, size: resize_labels(
             read_labels(store, labels, places[audited[index].digest]), size
         )
-    opinions = load_voters(store, stage.subject, device)
-    return lambda index, size: classify(opinions(index), size)
+    predictions = load_predictors(store, stage.subject, device)
+    return lambda index, size: classify(predictions(index), size)
 
 
-def comparison(stage: Evaluate, predictors: list[Predict], index: int) -> list[np.ndarray]:
+def comparison(stage: Evaluate, readers: list[Predict], index: int) -> list[np.ndarray]:
     """Pictures of an image, its true labels and each prediction."""
     images = stage.truth.images
     image = viewable(images.read(index), images.white_level)
-    labels = [stage.truth.read(index), *(predict(index, size_of(image)) for predict in predictors)]
+    labels = [stage.truth.read(index), *(predict(index, size_of(image)) for predict in readers)]
     return [image, *(overlay(image, each) for each in labels)]

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from dpl_core.plan.effort import efforts, share_of_effort
-from dpl_core.plan.keys import Stage
+from dpl_core.plan.costs import share_of_cost, stage_costs
 from dpl_core.store.events import Event
+from dpl_core.store.keys import Stage
 
 logger = logging.getLogger(__name__)
 
@@ -24,24 +24,24 @@ class RunProgress:
     stages: Sequence[Stage]
     cached: set[str]
     earlier_events: Iterable[Event] = ()
-    efforts: dict[str, float] = field(init=False)
-    effort_left: float = field(init=False)
-    effort_spent: float = 0.0
+    stage_costs: dict[str, float] = field(init=False)
+    cost_left: float = field(init=False)
+    cost_spent: float = 0.0
     logged_steps: dict[str, int] = field(init=False)
     started: float = field(default_factory=time.monotonic)
 
     def __post_init__(self) -> None:
-        self.efforts = efforts(self.stages)
-        self.effort_left = sum(amount for key, amount in self.efforts.items() if key not in self.cached)
+        self.stage_costs = stage_costs(self.stages)
+        self.cost_left = sum(amount for key, amount in self.stage_costs.items() if key not in self.cached)
         self.logged_steps = {
             event["key"]: event["step"] for event in self.earlier_events if event["type"] == "losses"
         }
 
     def eta_seconds(self) -> int | None:
         elapsed = time.monotonic() - self.started
-        if elapsed < SECONDS_BEFORE_AN_ETA or not self.effort_spent:
+        if elapsed < SECONDS_BEFORE_AN_ETA or not self.cost_spent:
             return None
-        return max(0, round(self.effort_left * elapsed / self.effort_spent))
+        return max(0, round(self.cost_left * elapsed / self.cost_spent))
 
 
 @dataclass
@@ -57,7 +57,7 @@ class StageProgress:
         self._emit("stage_started", stage_kind=self.stage.kind)
 
     def step(self, done: int, total: int, curve: Sequence[tuple[int, dict[str, float]]] = ()) -> None:
-        share = share_of_effort(self.stage, self.run.efforts[self.stage.key], done / total)
+        share = share_of_cost(self.stage, self.run.stage_costs[self.stage.key], done / total)
         self._advance(share, counts_as_work=self.share_done > 0 or done == 1)  # Else it was resumed.
         self._log_losses(curve)
         if done == total or time.monotonic() - self.emitted_at >= SECONDS_BETWEEN_EVENTS:
@@ -69,7 +69,7 @@ class StageProgress:
                 steps=total,
                 stage_number=run.stages.index(self.stage) + 1,
                 stages=len(run.stages),
-                fraction=round(min(1.0, 1 - run.effort_left / sum(run.efforts.values())), 4),
+                fraction=round(min(1.0, 1 - run.cost_left / sum(run.stage_costs.values())), 4),
                 eta_seconds=run.eta_seconds(),
             )
 
@@ -84,10 +84,10 @@ class StageProgress:
         self._emit("stage_finished", cached=cached, seconds=round(seconds, 2))
 
     def _advance(self, share: float, *, counts_as_work: bool) -> None:
-        amount = (share - self.share_done) * self.run.efforts[self.stage.key]
+        amount = (share - self.share_done) * self.run.stage_costs[self.stage.key]
         self.share_done = share
-        self.run.effort_left -= amount
-        self.run.effort_spent += amount * counts_as_work
+        self.run.cost_left -= amount
+        self.run.cost_spent += amount * counts_as_work
 
     def _log_losses(self, curve: Sequence[tuple[int, dict[str, float]]]) -> None:
         """Each point once per job, though a resumed stage repeats the steps since its checkpoint."""

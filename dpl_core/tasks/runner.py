@@ -6,26 +6,26 @@ from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from dpl_core.errors import WorkError, shortage
-from dpl_core.plan.keys import Stage
 from dpl_core.plan.stages import Evaluate, Label, TrainSegmenter, TrainTranslator, Translate
 from dpl_core.store.claims import heartbeat_file
 from dpl_core.store.events import Event
 from dpl_core.store.heartbeats import beating
+from dpl_core.store.keys import Stage
 from dpl_core.store.stages import Store, Summary
+from dpl_core.tasks.context import StageContext
 from dpl_core.tasks.evaluate import evaluate
 from dpl_core.tasks.label import label_images
 from dpl_core.tasks.progress import Emit, RunProgress, StageProgress
 from dpl_core.tasks.train_segmenter import train_segmenter
 from dpl_core.tasks.train_translator import train_translator
 from dpl_core.tasks.translate import translate_images
-from dpl_core.tasks.workshop import Workshop
-from dpl_core.training.checkpoints import Cadence, Checkpoints
+from dpl_core.training.checkpoints import CheckpointInterval, Checkpoints
 from dpl_core.training.devices import training_precision
-from dpl_core.training.team import Team
+from dpl_core.training.distributed import ProcessGroup
 
 logger = logging.getLogger(__name__)
 
-TASKS: dict[type[Stage], Callable[[Any, Workshop], Summary]] = {
+TASKS: dict[type[Stage], Callable[[Any, StageContext], Summary]] = {
     TrainSegmenter: train_segmenter,
     TrainTranslator: train_translator,
     Translate: translate_images,
@@ -37,9 +37,9 @@ TASKS: dict[type[Stage], Callable[[Any, Workshop], Summary]] = {
 def run_stages(
     stages: Sequence[Stage],
     store: Store,
-    team: Team,
+    group: ProcessGroup,
     emit: Emit,
-    cadence: Cadence,
+    interval: CheckpointInterval,
     earlier_events: Iterable[Event] = (),
     only: Container[str] | None = None,
 ) -> None:
@@ -56,35 +56,37 @@ def run_stages(
 
     cached = {stage.key for stage in stages if store.has(stage)}
     if any(stage.key not in cached for stage in filter(is_wanted, stages)):
-        precision = str(training_precision(team.device)).removeprefix("torch.")
-        logger.info("Training on %s in %s, with %d worker(s)", team.device.type, precision, team.size)
-        emit("device", device=team.device.type, precision=precision, workers=team.size)
+        precision = str(training_precision(group.device)).removeprefix("torch.")
+        logger.info("Training on %s in %s, with %d worker(s)", group.device.type, precision, group.world_size)
+        emit("device", device=group.device.type, precision=precision, workers=group.world_size)
     run = RunProgress(emit, stages, cached, earlier_events)
     for stage in stages:
         # The leader decides, since another job may publish this very stage between two workers' looks.
-        wanted, done = team.from_leader((is_wanted(stage), store.has(stage)))
+        wanted, done = group.broadcast((is_wanted(stage), store.has(stage)))
         if not wanted:
             continue
         progress = StageProgress(run, stage)
         if not done:
             with (
                 beating([heartbeat_file(store, stage.key)])
-                if only is not None and team.leads
+                if only is not None and group.is_main
                 else nullcontext()
             ):
                 progress.start()
-                run_stage(stage, store, team, progress, cadence)
+                run_stage(stage, store, group, progress, interval)
         progress.finish(store.summary(stage).get("curve", ()), cached=done)
 
 
-def run_stage(stage: Stage, store: Store, team: Team, progress: StageProgress, cadence: Cadence) -> None:
-    checkpoints = Checkpoints(store.checkpoints(stage.key), cadence)
-    with _naming(stage), store.draft() if team.leads else nullcontext(store.root) as own_draft:
-        draft = team.from_leader(own_draft)
-        summary = TASKS[type(stage)](stage, Workshop(store, team, draft, progress, checkpoints))
-        if team.leads:
+def run_stage(
+    stage: Stage, store: Store, group: ProcessGroup, progress: StageProgress, interval: CheckpointInterval
+) -> None:
+    checkpoints = Checkpoints(store.checkpoints(stage.key), interval)
+    with _naming(stage), store.draft() if group.is_main else nullcontext(store.root) as own_draft:
+        draft = group.broadcast(own_draft)
+        summary = TASKS[type(stage)](stage, StageContext(store, group, draft, progress, checkpoints))
+        if group.is_main:
             store.publish(stage, draft, summary)
-    team.wait_for_all()
+    group.barrier()
 
 
 @contextmanager

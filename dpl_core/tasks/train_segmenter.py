@@ -7,52 +7,53 @@ import numpy as np
 import torch
 from torch.optim import Adam
 
-from dpl_core.data.rarity import RareClasses, class_weights
-from dpl_core.data.sampling import Crops, Tokens
+from dpl_core.data.sampling.crops import Crops, Tokens
+from dpl_core.data.sampling.rarity import RareClasses, class_weights
 from dpl_core.data.sets import SourceLabels
 from dpl_core.networks.building import build_segmenter
 from dpl_core.networks.discriminators import output_discriminator
 from dpl_core.networks.features import FeatureCache
 from dpl_core.networks.segmenter import Segmenter, set_training_mode, with_synchronised_norms
 from dpl_core.networks.weights import load_weights, new_segmenter, on_device, save_weights
-from dpl_core.plan.stages import Label, PartnerWeights, TrainSegmenter, View, originals
+from dpl_core.plan.stages import Label, SharedBranchWeights, TrainSegmenter, View, originals
 from dpl_core.store.models import SEGMENTER_FILE
 from dpl_core.store.stages import Store, Summary
-from dpl_core.tasks.workshop import Workshop, feature_cache, stored_segmenter, training_image, training_labels
+from dpl_core.tasks.context import StageContext
+from dpl_core.tasks.inputs import feature_cache, stored_segmenter, training_image, training_labels
 from dpl_core.training.batches import Batch, Batches
 from dpl_core.training.devices import training_precision
-from dpl_core.training.loop import Course, train
+from dpl_core.training.distributed import ProcessGroup
+from dpl_core.training.loop import TrainSpec, train
 from dpl_core.training.memory import require_room
 from dpl_core.training.optimizers import segmenter_optimizer, segmenter_schedule
-from dpl_core.training.partners import PairedObjective, paired_batches
 from dpl_core.training.segmenter_objective import SegmenterObjective, calibrate
-from dpl_core.training.team import Team
+from dpl_core.training.shared_branch import PairedObjective, paired_batches
 
 PARTNER_FILE = "partner.safetensors"
 
 
-def train_segmenter(stage: TrainSegmenter, workshop: Workshop) -> Summary:
-    team = workshop.team
-    course, segmenters, batches = segmenter_course(stage, workshop.store, team)
-    curve = train(course, team, workshop.checkpoints, workshop.progress.step)
+def train_segmenter(stage: TrainSegmenter, context: StageContext) -> Summary:
+    group = context.group
+    spec, segmenters, batches = segmenter_spec(stage, context.store, group)
+    curve = train(spec, group, context.checkpoints, context.progress.step)
     if stage.calibration:
-        calibrate(segmenters[0], _reporting(batches, stage.calibration, workshop))
-    if team.leads:
-        save_weights(segmenters[0], workshop.draft / SEGMENTER_FILE)
+        calibrate(segmenters[0], _reporting(batches, stage.calibration, context))
+    if group.is_main:
+        save_weights(segmenters[0], context.draft / SEGMENTER_FILE)
         if segmenters[-1] is not segmenters[0]:
-            save_weights(segmenters[-1], workshop.draft / PARTNER_FILE)
+            save_weights(segmenters[-1], context.draft / PARTNER_FILE)
     return {"curve": curve}
 
 
-def segmenter_course(
-    stage: TrainSegmenter, store: Store, team: Team
-) -> tuple[Course, list[Segmenter], Batches]:
+def segmenter_spec(
+    stage: TrainSegmenter, store: Store, group: ProcessGroup
+) -> tuple[TrainSpec, list[Segmenter], Batches]:
     """With each path's segmenter, and the first path's batches."""
-    require_room([stage], team)
+    require_room([stage], group)
     torch.manual_seed(stage.seed)
-    paths, segmenters = stage.paths(), _segmenters(stage, store, team)
+    paths, segmenters = stage.paths(), _segmenters(stage, store, group)
     objectives = [
-        _objective(path, segmenter, team) for path, segmenter in zip(paths, segmenters, strict=True)
+        _objective(path, segmenter, group) for path, segmenter in zip(paths, segmenters, strict=True)
     ]
     optimizers = [segmenter_optimizer(segmenters, stage.training)]
     for path, each in zip(paths, objectives, strict=True):
@@ -60,35 +61,39 @@ def segmenter_course(
             rate = path.target.adversarial.learning_rate
             optimizers.append(Adam(each.discriminator.parameters(), rate, betas=(0.9, 0.99), fused=True))
 
-    features = feature_cache(store, stage, segmenters[0], training_precision(team.device))
-    streams = [segmenter_batches(path, store, team, features) for path in paths]
-    objective = PairedObjective(*objectives) if stage.partner else objectives[0]
-    batches = partial(paired_batches, streams[0], streams[-1]) if stage.partner else streams[0].over
+    features = feature_cache(store, stage, segmenters[0], training_precision(group.device))
+    streams = [segmenter_batches(path, store, group, features) for path in paths]
+    objective = PairedObjective(*objectives) if stage.shared_branch else objectives[0]
+    batches = partial(paired_batches, streams[0], streams[-1]) if stage.shared_branch else streams[0].over
     schedule = segmenter_schedule(stage.training, stage.steps)
-    return Course(objective, optimizers, schedule, batches, stage.steps, stage.seed), segmenters, streams[0]
+    return (
+        TrainSpec(objective, optimizers, schedule, batches, stage.steps, stage.seed),
+        segmenters,
+        streams[0],
+    )
 
 
-def _objective(stage: TrainSegmenter, segmenter: Segmenter, team: Team) -> SegmenterObjective:
+def _objective(stage: TrainSegmenter, segmenter: Segmenter, group: ProcessGroup) -> SegmenterObjective:
     weights = class_weights(_class_pixels(stage), stage.training.class_balance).astype(np.float32)
-    balance = torch.tensor(weights, device=team.device)
+    balance = torch.tensor(weights, device=group.device)
     if not stage.target:
         return SegmenterObjective(segmenter, class_weights=balance)
     adversarial, discriminator = stage.target.adversarial, None
     if adversarial.weight:
         discriminator = on_device(
-            output_discriminator(stage.architecture.classes, adversarial.width), team.device
+            output_discriminator(stage.architecture.classes, adversarial.width), group.device
         )
     return SegmenterObjective(segmenter, discriminator, adversarial.weight, stage.target.consistency, balance)
 
 
-def _reporting(batches: Batches, steps: int, workshop: Workshop) -> Iterator[Batch]:
+def _reporting(batches: Batches, steps: int, context: StageContext) -> Iterator[Batch]:
     for done, batch in enumerate(batches.over(range(steps)), start=1):
         yield batch
-        workshop.progress.step(done, steps)
+        context.progress.step(done, steps)
 
 
 def segmenter_batches(
-    stage: TrainSegmenter, store: Store, team: Team, features: FeatureCache | None = None
+    stage: TrainSegmenter, store: Store, group: ProcessGroup, features: FeatureCache | None = None
 ) -> Batches:
     def crops(
         stream: int, view: View, labels: SourceLabels | Label | None, rare: RareClasses | None
@@ -109,7 +114,7 @@ def segmenter_batches(
     streams = {"source": crops(0, stage.images, stage.labels, rare)}
     if stage.target:
         streams["target"] = crops(1, stage.target.images, stage.target.labels, None)
-    return Batches(streams, stage.training.batch, team, stage.target.consistency if stage.target else None)
+    return Batches(streams, stage.training.batch, group, stage.target.consistency if stage.target else None)
 
 
 def _class_pixels(stage: TrainSegmenter) -> np.ndarray:
@@ -121,27 +126,27 @@ def _class_pixels(stage: TrainSegmenter) -> np.ndarray:
     return labels.class_pixels()
 
 
-def _segmenters(stage: TrainSegmenter, store: Store, team: Team) -> list[Segmenter]:
+def _segmenters(stage: TrainSegmenter, store: Store, group: ProcessGroup) -> list[Segmenter]:
     """One for each path. What they share starts from the stage's own path."""
-    own = _starting_segmenter(stage, store, team)
-    if not stage.partner:
+    own = _starting_segmenter(stage, store, group)
+    if not stage.shared_branch:
         return [own]
-    if stage.partner.shares == "all":
+    if stage.shared_branch.shares == "all":
         return [own, own]
-    partner = _starting_segmenter(stage.paths()[1], store, team)
+    partner = _starting_segmenter(stage.paths()[1], store, group)
     partner.backbone = own.backbone
     return [own, partner]
 
 
-def _starting_segmenter(stage: TrainSegmenter, store: Store, team: Team) -> Segmenter:
+def _starting_segmenter(stage: TrainSegmenter, store: Store, group: ProcessGroup) -> Segmenter:
     if isinstance(stage.start, TrainSegmenter):
         segmenter = stored_segmenter(store, stage.start)
-    elif isinstance(stage.start, PartnerWeights):
+    elif isinstance(stage.start, SharedBranchWeights):
         file = store.folder(stage.start.stage.key) / PARTNER_FILE
         segmenter = load_weights(build_segmenter(stage.architecture), file)
     else:
         segmenter = new_segmenter(stage.architecture, stage.start)
-    if team.size > 1 and team.device.type == "cuda":  # torch has no SyncBatchNorm for CPUs.
+    if group.world_size > 1 and group.device.type == "cuda":  # torch has no SyncBatchNorm for CPUs.
         segmenter = with_synchronised_norms(segmenter)
     set_training_mode(segmenter, stage.training)
-    return on_device(segmenter, team.device)
+    return on_device(segmenter, group.device)

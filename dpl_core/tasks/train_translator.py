@@ -8,9 +8,9 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Adam
 
-from dpl_core.data.images import to_unit_range
+from dpl_core.data.formats.images import to_unit_range
 from dpl_core.data.pictures import examples
-from dpl_core.data.sampling import Crops
+from dpl_core.data.sampling.crops import Crops
 from dpl_core.data.sets import Images
 from dpl_core.method.losses import FAKE, REAL, least_squares_loss, perceptual_loss, reconstruction_loss
 from dpl_core.networks.building import build_generator, build_image_discriminator
@@ -18,22 +18,17 @@ from dpl_core.networks.discriminators import held_fixed
 from dpl_core.networks.segmenter import Segmenter
 from dpl_core.networks.translator import LightingGenerator
 from dpl_core.networks.weights import on_device, save_weights
-from dpl_core.plan.settings import Augmentation
 from dpl_core.plan.stages import Direction, TrainTranslator
+from dpl_core.spec.settings import Augmentation
 from dpl_core.store.stages import Store, Summary
-from dpl_core.tasks.workshop import (
-    Workshop,
-    frozen_segmenter,
-    generator_file,
-    stored_generator,
-    training_image,
-)
+from dpl_core.tasks.context import StageContext
+from dpl_core.tasks.inputs import frozen_segmenter, generator_file, stored_generator, training_image
 from dpl_core.training.batches import Batch, Batches
 from dpl_core.training.devices import training_precision
-from dpl_core.training.loop import Course, Losses, train
+from dpl_core.training.distributed import ProcessGroup
+from dpl_core.training.loop import Losses, TrainSpec, train
 from dpl_core.training.optimizers import constant_then_linear
 from dpl_core.training.pool import ImagePool
-from dpl_core.training.team import Team
 
 COLOUR_SAMPLE = 200
 DOMAINS = ("source", "target")
@@ -41,7 +36,7 @@ DIRECTIONS: tuple[Direction, ...] = get_args(Direction)
 
 
 class TranslatorObjective(nn.Module):
-    def __init__(self, stage: TrainTranslator, store: Store, team: Team) -> None:
+    def __init__(self, stage: TrainTranslator, store: Store, group: ProcessGroup) -> None:
         super().__init__()
         self.stage = stage
         network, width = stage.settings.network, stage.settings.width
@@ -49,12 +44,12 @@ class TranslatorObjective(nn.Module):
         self.discriminators = nn.ModuleDict(
             {domain: build_image_discriminator(network, width) for domain in DOMAINS}
         )
-        self.pools = nn.ModuleDict({domain: ImagePool(stage.settings.pool, team) for domain in DOMAINS})
+        self.pools = nn.ModuleDict({domain: ImagePool(stage.settings.pool, group) for domain in DOMAINS})
         # A plain dict keeps the frozen segmenters out of the checkpoints.
         self.segmenters: dict[str, Segmenter] = {}
         if perception := stage.perception:
             models = {"source": perception.source_model, "target": perception.target_model}
-            self.segmenters = {home: frozen_segmenter(store, models[home], team.device) for home in DOMAINS}
+            self.segmenters = {home: frozen_segmenter(store, models[home], group.device) for home in DOMAINS}
 
     def forward(self, batch: Batch, step: int) -> Losses:
         random = np.random.default_rng([self.stage.seed, len(DOMAINS), step])
@@ -91,22 +86,24 @@ class TranslatorObjective(nn.Module):
         return losses
 
 
-def train_translator(stage: TrainTranslator, workshop: Workshop) -> Summary:
-    team = workshop.team
-    course, generators = translator_course(stage, workshop.store, team)
-    curve = train(course, team, workshop.checkpoints, workshop.progress.step)
-    if team.leads:
+def train_translator(stage: TrainTranslator, context: StageContext) -> Summary:
+    group = context.group
+    spec, generators = translator_spec(stage, context.store, group)
+    curve = train(spec, group, context.checkpoints, context.progress.step)
+    if group.is_main:
         for direction in DIRECTIONS:
-            save_weights(generators[direction], workshop.draft / generator_file(direction))
+            save_weights(generators[direction], context.draft / generator_file(direction))
     return {"curve": curve}
 
 
-def translator_course(stage: TrainTranslator, store: Store, team: Team) -> tuple[Course, nn.ModuleDict]:
+def translator_spec(
+    stage: TrainTranslator, store: Store, group: ProcessGroup
+) -> tuple[TrainSpec, nn.ModuleDict]:
     """With the generators, by direction."""
     settings = stage.settings
     torch.manual_seed(stage.seed)
-    objective = on_device(TranslatorObjective(stage, store, team), team.device)
-    in_float32_on_a_cpu = team.device.type == "cpu" and training_precision(team.device) == torch.float32
+    objective = on_device(TranslatorObjective(stage, store, group), group.device)
+    in_float32_on_a_cpu = group.device.type == "cpu" and training_precision(group.device) == torch.float32
     if settings.network == "cyclegan" and in_float32_on_a_cpu:
         # There, channels last slows their backward pass by a third.
         objective.generators.to(memory_format=torch.contiguous_format)
@@ -125,9 +122,9 @@ def translator_course(stage: TrainTranslator, store: Store, team: Team) -> tuple
         )
         for stream, (domain, images) in enumerate(zip(DOMAINS, (stage.source, stage.target), strict=True))
     }
-    batches = Batches(streams, settings.batch, team)
+    batches = Batches(streams, settings.batch, group)
     schedule = constant_then_linear(stage.steps)
-    return Course(
+    return TrainSpec(
         objective, [optimizer], schedule, batches.over, stage.steps, stage.seed
     ), objective.generators
 

@@ -2,32 +2,33 @@
 
 import torch
 
-from dpl_core.data.images import read_image, write_png
+from dpl_core.data.formats.images import read_image, write_png
 from dpl_core.data.pictures import examples, viewable, write_sheet
 from dpl_core.networks.inference import translate
 from dpl_core.networks.weights import frozen
 from dpl_core.plan.stages import Translate
 from dpl_core.store.stages import PICTURE, Summary
-from dpl_core.tasks.workshop import Workshop, numbered, stored_generator
+from dpl_core.tasks.context import StageContext
+from dpl_core.tasks.inputs import numbered, stored_generator
 
 
 @torch.inference_mode()
-def translate_images(stage: Translate, workshop: Workshop) -> Summary:
+def translate_images(stage: Translate, context: StageContext) -> Summary:
     """In float32, so that test images are translated exactly as the shipped model would do it."""
-    team, images = workshop.team, stage.images
-    generator = frozen(stored_generator(workshop.store, stage.translator, stage.direction), team.device)
-    shard = team.shard(len(images))
+    group, images = context.group, stage.images
+    generator = frozen(stored_generator(context.store, stage.translator, stage.direction), group.device)
+    shard = group.shard(len(images))
     for done, index in enumerate(shard, start=1):
         write_png(
-            numbered(workshop.draft, index), translate(generator, images.white_level, images.read(index))
+            numbered(context.draft, index), translate(generator, images.white_level, images.read(index))
         )
-        workshop.progress.step(done, len(shard))
+        context.progress.step(done, len(shard))
 
-    team.wait_for_all()
-    if team.leads:
+    group.barrier()
+    if group.is_main:
         columns = (
-            [viewable(images.read(index), images.white_level), read_image(numbered(workshop.draft, index))]
+            [viewable(images.read(index), images.white_level), read_image(numbered(context.draft, index))]
             for index in examples(len(images))
         )
-        write_sheet(workshop.draft / PICTURE, columns)
+        write_sheet(context.draft / PICTURE, columns)
     return {"images": len(images)}

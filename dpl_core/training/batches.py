@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
-from dpl_core.data.mixing import harder_views
-from dpl_core.data.sampling import Crops, Sample, positions
+from dpl_core.data.sampling.crops import Crops, Sample, positions
+from dpl_core.data.sampling.mixing import harder_views
 from dpl_core.errors import InputError, InterruptionError
-from dpl_core.plan.settings import Consistency
-from dpl_core.training.team import Team
+from dpl_core.spec.settings import Consistency
+from dpl_core.training.distributed import ProcessGroup
 
 # By view and part: `source_images` [N, 3, H, W], `source_labels` [N, H, W], `target_features` [N, D, h, w].
 Batch = dict[str, Tensor]
@@ -22,12 +22,14 @@ Batch = dict[str, Tensor]
 class Batches(Dataset[Batch | Exception]):
     streams: dict[str, Crops]
     size: int
-    team: Team
+    group: ProcessGroup
     consistency: Consistency | None = None
 
     def __getitem__(self, step: int) -> Batch | Exception:
         try:
-            samples = list(map(self._views, positions(step, self.size, self.team.rank, self.team.size)))
+            samples = list(
+                map(self._views, positions(step, self.size, self.group.rank, self.group.world_size))
+            )
         except (InputError, InterruptionError) as error:
             return error  # Raised in a loader process, it would come back wrapped in a traceback.
         batch = {}
@@ -45,7 +47,7 @@ class Batches(Dataset[Batch | Exception]):
         return views
 
     def over(self, steps: range) -> Iterator[Batch]:
-        device = self.team.device
+        device = self.group.device
         # A forked process cannot run a backbone.
         runs_a_backbone = any(crops.tokens for crops in self.streams.values())
         loader = DataLoader(

@@ -13,7 +13,7 @@ from typing import Any, Protocol
 import torch
 
 from dpl_core.store.files import replacing
-from dpl_core.training.team import Team
+from dpl_core.training.distributed import ProcessGroup
 
 logger = logging.getLogger(__name__)
 
@@ -26,7 +26,7 @@ class Stateful(Protocol):
 
 
 @dataclass(frozen=True)
-class Cadence:
+class CheckpointInterval:
     """A checkpoint is due after either."""
 
     seconds: float
@@ -41,11 +41,11 @@ class Checkpoints:
     """
 
     folder: Path
-    cadence: Cadence
+    interval: CheckpointInterval
     saved_at: float = field(default_factory=time.monotonic)
 
     def is_due(self, step: int) -> bool:
-        return step % self.cadence.steps == 0 or time.monotonic() - self.saved_at >= self.cadence.seconds
+        return step % self.interval.steps == 0 or time.monotonic() - self.saved_at >= self.interval.seconds
 
     def save(self, step: int, parts: Mapping[str, Stateful]) -> None:
         buffer = io.BytesIO()
@@ -58,8 +58,8 @@ class Checkpoints:
             earlier.unlink(missing_ok=True)
         self.saved_at = time.monotonic()
 
-    def restore(self, parts: Mapping[str, Stateful], team: Team) -> None:
-        saved = team.from_leader(self._newest_whole() if team.leads else None)
+    def restore(self, parts: Mapping[str, Stateful], group: ProcessGroup) -> None:
+        saved = group.broadcast(self._newest_whole() if group.is_main else None)
         for name, state in (saved or {}).items():
             if state:  # A loss scaler has none on hardware that does not need it.
                 parts[name].load_state_dict(state)

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import torch
 
 from dpl_core.errors import InputError
-from dpl_core.plan.costs import Hardware
+from dpl_core.plan.hardware import Hardware
 
 
 def local_device(wanted: str) -> torch.device:

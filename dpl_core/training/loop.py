@@ -16,9 +16,9 @@ from dpl_core.training.allocator import keep_freed_memory
 from dpl_core.training.batches import Batch
 from dpl_core.training.checkpoints import Checkpoints, Stateful
 from dpl_core.training.devices import autocast, fixed_shapes, training_precision
+from dpl_core.training.distributed import ProcessGroup
 from dpl_core.training.history import Curve, History
 from dpl_core.training.optimizers import Schedule, match_state_layout
-from dpl_core.training.team import Team
 
 logger = logging.getLogger(__name__)
 
@@ -26,7 +26,7 @@ Losses = dict[str, Tensor]
 
 
 @dataclass(frozen=True)
-class Course:
+class TrainSpec:
     """What to train.
 
     `objective(batch, step)` gives named, weighted losses, whose sum is minimised. Each term reaches only
@@ -42,73 +42,73 @@ class Course:
 
 
 @dataclass
-class Stepper:
+class TrainStep:
     """One step of a course, on any batch."""
 
-    course: Course
-    team: Team
+    spec: TrainSpec
+    group: ProcessGroup
 
     def __post_init__(self) -> None:
         keep_freed_memory()
-        objective, device = self.course.objective, self.team.device
+        objective, device = self.spec.objective, self.group.device
         self.precision = training_precision(device)
         self.scaler = torch.GradScaler(device.type, enabled=self.precision == torch.float16)
-        self.rates = [[group["lr"] for group in each.param_groups] for each in self.course.optimizers]
-        self.objective = DistributedDataParallel(objective) if self.team.size > 1 else objective
+        self.rates = [[parameters["lr"] for parameters in each.param_groups] for each in self.spec.optimizers]
+        self.objective = DistributedDataParallel(objective) if self.group.world_size > 1 else objective
 
     def parts(self) -> dict[str, Stateful]:
-        optimizers = {f"optimizer-{index}": each for index, each in enumerate(self.course.optimizers)}
-        return {"objective": self.course.objective, "scaler": self.scaler, **optimizers}
+        optimizers = {f"optimizer-{index}": each for index, each in enumerate(self.spec.optimizers)}
+        return {"objective": self.spec.objective, "scaler": self.scaler, **optimizers}
 
     def __call__(self, batch: Batch, step: int) -> Losses:
-        course, team = self.course, self.team
-        torch.manual_seed(course.seed + (step * team.size + team.rank + 1) * 2654435761 % 2**32)
-        for optimizer, initial_rates in zip(course.optimizers, self.rates, strict=True):
+        spec, group = self.spec, self.group
+        torch.manual_seed(spec.seed + (step * group.world_size + group.rank + 1) * 2654435761 % 2**32)
+        for optimizer, initial_rates in zip(spec.optimizers, self.rates, strict=True):
             optimizer.zero_grad()
-            for group, rate in zip(optimizer.param_groups, initial_rates, strict=True):
-                group["lr"] = rate * course.schedule(step)
+            for parameters, rate in zip(optimizer.param_groups, initial_rates, strict=True):
+                parameters["lr"] = rate * spec.schedule(step)
         with fixed_shapes():
-            with autocast(team.device, self.precision):
+            with autocast(group.device, self.precision):
                 losses: Losses = self.objective(batch, step)
             self.scaler.scale(torch.stack(list(losses.values())).sum()).backward()
-        for optimizer in course.optimizers:
+        for optimizer in spec.optimizers:
             self.scaler.step(optimizer)
         self.scaler.update()
         return {name: loss.detach() for name, loss in losses.items()}
 
 
 def train(
-    course: Course, team: Team, checkpoints: Checkpoints, report: Callable[[int, int, Curve], None]
+    spec: TrainSpec, group: ProcessGroup, checkpoints: Checkpoints, report: Callable[[int, int, Curve], None]
 ) -> Curve:
     """The leader's state is the whole team's, so it can stop at any step without asking the others."""
-    take_step, history = Stepper(course, team), History(team.device)
+    take_step, history = TrainStep(spec, group), History(group.device)
     parts = take_step.parts() | {"history": history}
-    checkpoints.restore(parts, team)
-    for optimizer in course.optimizers:
+    checkpoints.restore(parts, group)
+    for optimizer in spec.optimizers:
         match_state_layout(optimizer)
     if history.step:
-        logger.info("Resuming from step %d of %d", history.step, course.steps)
+        logger.info("Resuming from step %d of %d", history.step, spec.steps)
 
     def save() -> None:
-        _require_finite_weights(course.objective, history.step)
+        _require_finite_weights(spec.objective, history.step)
         checkpoints.save(history.step, parts)
 
-    steps, interval = range(history.step, course.steps), min(100, max(1, course.steps // 50))
-    for step, batch in zip(steps, _timed(course.batches(steps)), strict=True):
+    steps, interval = range(history.step, spec.steps), min(100, max(1, spec.steps // 50))
+    for step, batch in zip(steps, _timed(spec.batches(steps)), strict=True):
         losses = take_step(batch, step)
-        history.add(team.sum(torch.stack(list(losses.values()))) / team.size)
+        history.add(group.all_reduce(torch.stack(list(losses.values()))) / group.world_size)
         done = history.step
-        if done % interval == 0 or done == course.steps:
+        if done % interval == 0 or done == spec.steps:
             _require_finite_losses(done, history.add_point(list(losses)))
-        if team.leads and done < course.steps and checkpoints.is_due(done):
+        if group.is_main and done < spec.steps and checkpoints.is_due(done):
             save()
         try:
-            report(done, course.steps, history.curve)
+            report(done, spec.steps, history.curve)
         except StoppedError:
             save()
-            logger.info("Stopped after step %d of %d", done, course.steps)
+            logger.info("Stopped after step %d of %d", done, spec.steps)
             raise
-    _require_finite_weights(course.objective, course.steps)
+    _require_finite_weights(spec.objective, spec.steps)
     return history.curve
 
 

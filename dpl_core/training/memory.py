@@ -7,17 +7,17 @@ import psutil
 import torch
 
 from dpl_core.errors import InputError
-from dpl_core.plan.keys import Stage
 from dpl_core.plan.stages import TrainSegmenter, TrainTranslator, is_training
-from dpl_core.training.team import Team
+from dpl_core.store.keys import Stage
+from dpl_core.training.distributed import ProcessGroup
 
 IMAGE_BYTES = 3 * 4  # A pixel of a float32 image.
 SCORE_BYTES = 4  # A pixel of one class's float32 scores.
 
 
-def require_room(stages: Iterable[Stage], team: Team) -> None:
+def require_room(stages: Iterable[Stage], group: ProcessGroup) -> None:
     """Counts only tensors that every network needs at once, so nothing that could fit is refused."""
-    memory = _memory_of(team.device)
+    memory = _memory_of(group.device)
     for stage in filter(is_training, stages):
         if isinstance(stage, TrainSegmenter):
             # The images and their normalised copy; the log-probabilities, their gradient and the logits'.
@@ -28,7 +28,7 @@ def require_room(stages: Iterable[Stage], team: Team) -> None:
             assert isinstance(stage, TrainTranslator)
             section, batch, crop = "translator", stage.settings.batch, stage.settings.crop
             pixel_bytes = 2 * 3 * IMAGE_BYTES
-        if (needed := batch // team.size * math.prod(crop) * pixel_bytes) > memory:
+        if (needed := batch // group.world_size * math.prod(crop) * pixel_bytes) > memory:
             raise InputError(
                 f"{section}.batch: {batch} crops of {crop[0]}x{crop[1]} need over {needed / 1e9:,.0f} GB of "
                 f"memory on each worker, which has {memory / 1e9:,.0f} GB. Lower {section}.batch or "

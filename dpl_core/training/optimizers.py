@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.optim import SGD, Adam, AdamW, Optimizer
 
 from dpl_core.networks.segmenter import Segmenter
-from dpl_core.plan.settings import Training
+from dpl_core.spec.settings import Training
 
 Schedule = Callable[[int], float]  # Step to a factor on every learning rate.
 

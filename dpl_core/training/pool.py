@@ -6,21 +6,21 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from dpl_core.training.team import Team
+from dpl_core.training.distributed import ProcessGroup
 
 
 class ImagePool(nn.Module):
     """Every worker keeps the same pool, fed by the global batch, so one checkpoint serves them all."""
 
-    def __init__(self, capacity: int, team: Team) -> None:
+    def __init__(self, capacity: int, group: ProcessGroup) -> None:
         super().__init__()
-        self.capacity, self.team = capacity, team
+        self.capacity, self.group = capacity, group
         self.images: list[Tensor] = []
 
     def forward(self, fakes: Tensor, random: np.random.Generator) -> Tensor:
-        drawn = [self._swap(fake.clone(), random) for fake in self.team.concatenate(fakes.detach())]
+        drawn = [self._swap(fake.clone(), random) for fake in self.group.all_gather(fakes.detach())]
         drawn = [image.to(fakes.dtype) for image in drawn]  # A checkpoint may be of another precision.
-        return torch.stack(drawn).chunk(self.team.size)[self.team.rank]
+        return torch.stack(drawn).chunk(self.group.world_size)[self.group.rank]
 
     def _swap(self, fake: Tensor, random: np.random.Generator) -> Tensor:
         if len(self.images) < self.capacity:
@@ -34,4 +34,4 @@ class ImagePool(nn.Module):
         return self.images
 
     def set_extra_state(self, state: Any) -> None:
-        self.images = [image.to(self.team.device) for image in state]
+        self.images = [image.to(self.group.device) for image in state]

@@ -12,7 +12,7 @@ from dpl_core.method.losses import SOURCE, TARGET, domain_loss, segmentation_los
 from dpl_core.networks.discriminators import held_fixed
 from dpl_core.networks.heads import upsample
 from dpl_core.networks.segmenter import BatchNorm
-from dpl_core.plan.settings import Consistency
+from dpl_core.spec.settings import Consistency
 from dpl_core.training.batches import Batch
 from dpl_core.training.loop import Losses
 from dpl_core.training.teacher import Teacher

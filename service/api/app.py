@@ -5,8 +5,8 @@ from typing import Any
 
 from fastapi import Depends, FastAPI
 
-from dpl_core.plan.spec import Job
-from dpl_core.sweeps.spec import Sweep
+from dpl_core.spec.job import Job
+from dpl_core.spec.sweep import Sweep
 from service.api import jobs, monitoring, outputs, submission
 from service.api.context import Context, require_token
 from service.api.errors import PROBLEM_RESPONSE, answer_with_problems

@@ -10,10 +10,10 @@ from fastapi import APIRouter, Header, HTTPException, Query
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import FileResponse, PlainTextResponse, Response, StreamingResponse
 
+from dpl_core.spec.sweep import Sweep
 from dpl_core.store.folders import JobFolder
 from dpl_core.sweeps.folder import TRIAL_FILE, SweepFolder
 from dpl_core.sweeps.formats import FORMATS
-from dpl_core.sweeps.spec import Sweep
 from dpl_core.sweeps.table import build_table
 from service.api.context import Context, FoundJob, RouteKind, Service, find_job
 from service.api.schemas import EventPage

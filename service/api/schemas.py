@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
-from dpl_core.plan.documents import merge
+from dpl_core.spec.documents import merge
 from dpl_core.store.files import read_json
 from dpl_core.sweeps.folder import SweepFolder
 from service.api.context import Context

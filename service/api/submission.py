@@ -4,9 +4,9 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Header, HTTPException, Request, Response
 
-from dpl_core.data.check import require_paths
+from dpl_core.data.check.job import require_paths
 from dpl_core.limits import MAX_DOCUMENT_BYTES
-from dpl_core.plan.documents import Document, parse_document, resolve_job
+from dpl_core.spec.documents import Document, parse_document, resolve_job
 from dpl_core.sweeps.trials import known_variants, resolve_sweep
 from service.api.context import Context, Service
 from service.api.schemas import JobView, job_view

@@ -20,7 +20,7 @@ def bench(
 
     from dpl_core.bench.measure import run_bench
     from dpl_core.errors import InputError
-    from dpl_core.plan.documents import parse_overrides
+    from dpl_core.spec.documents import parse_overrides
     from dpl_core.training.devices import local_device
 
     if device == "mps":

@@ -12,7 +12,7 @@ from service.cli.options import AsJson, JobFile, Overrides
 from service.cli.terminal import Document, file_progress, job_progress, print_table, report, say, show_result
 
 if TYPE_CHECKING:
-    from dpl_core.data.check import Check
+    from dpl_core.data.check.job import Check
 
 
 def check(job: JobFile, overrides: Overrides = None, as_json: AsJson = False) -> None:
@@ -36,7 +36,7 @@ def run(
     as_json: AsJson = False,
 ) -> None:
     """Run a job here and now. Run again, it resumes."""
-    from dpl_core.plan.documents import read_job
+    from dpl_core.spec.documents import read_job
 
     resolved = read_job(job, overrides or [])
 
@@ -46,12 +46,12 @@ def run(
     from dpl_core.run import execute_plan, require_own_folder, run_job
     from dpl_core.store.folders import JobFolder
     from dpl_core.training.devices import hardware_of, local_device
-    from dpl_core.training.team import Team
+    from dpl_core.training.distributed import ProcessGroup
     from service.settings import load_settings
     from workers.logs import log_to
 
     store, folder = load_settings().store, JobFolder(out.absolute())
-    team = Team(local_device(resolved.resources.device))
+    group = ProcessGroup(local_device(resolved.resources.device))
     require_own_folder(folder)
     if folder.manifests.exists():
         say(
@@ -76,8 +76,8 @@ def run(
                     say(f"Training on {details['device']} in {details['precision']}", stderr=True)
 
             log_to(folder.log)
-            hardware = partial(hardware_of, team.device, torch.get_num_threads())
-            execute = partial(execute_plan, store=store, folder=folder, team=team, emit=emit)
+            hardware = partial(hardware_of, group.device, torch.get_num_threads())
+            execute = partial(execute_plan, store=store, folder=folder, group=group, emit=emit)
             result = run_job(resolved, store, folder, hardware, execute, emit)
     except Timeout:
         raise WorkError(
@@ -87,8 +87,8 @@ def run(
 
 
 def check_files(job: Path, overrides: list[str] | None) -> "Check":
-    from dpl_core.data.check import check_job
-    from dpl_core.plan.documents import read_job
+    from dpl_core.data.check.job import check_job
+    from dpl_core.spec.documents import read_job
 
     resolved = read_job(job, overrides or [])
     with file_progress() as show:

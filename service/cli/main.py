@@ -8,7 +8,7 @@ import typer
 
 from dpl_core.errors import InputError, WorkError, shortage
 from service.cli.terminal import print_json, say
-from workers.quiet import keep_quiet
+from workers.telemetry import turn_off_telemetry
 
 PURPOSE = "Adapt a segmentation model to unlabelled images with Dual Path Learning."
 NOT_ON_WINDOWS = (
@@ -17,7 +17,7 @@ NOT_ON_WINDOWS = (
 
 
 def main() -> None:
-    keep_quiet()
+    turn_off_telemetry()
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     if sys.platform == "win32":
         _point_to_wsl()

@@ -23,8 +23,8 @@ def predict(
     as_json: AsJson = False,
 ) -> None:
     """Segment images with a model."""
-    from dpl_core.results.model import load_model
-    from dpl_core.results.predict import predict_folder
+    from dpl_core.model.load import load_model
+    from dpl_core.model.predict import predict_folder
 
     loaded = load_model(model, device)
     with file_progress() as show:
@@ -53,10 +53,10 @@ def evaluate(
     as_json: AsJson = False,
 ) -> None:
     """Score a model on labelled data. Without a job, --set takes a data block's keys: table=FILE."""
-    from dpl_core.plan.documents import parse_overrides, read_job, validate, with_absolute_paths
-    from dpl_core.plan.spec import LabelledData
-    from dpl_core.results.model import load_model
-    from dpl_core.results.predict import evaluate_model
+    from dpl_core.model.load import load_model
+    from dpl_core.model.predict import evaluate_model
+    from dpl_core.spec.documents import parse_overrides, read_job, validate, with_absolute_paths
+    from dpl_core.spec.job import LabelledData
 
     loaded, score_classes = load_model(model, device), None
     if job is None:
@@ -93,8 +93,8 @@ def export(
     if out.suffix.lower() != ".onnx" or out.is_dir():
         raise InputError(f"--out: {out} should be a file that ends in .onnx")
 
-    from dpl_core.results.export import export_onnx
-    from dpl_core.results.model import load_model
+    from dpl_core.model.export import export_onnx
+    from dpl_core.model.load import load_model
 
     loaded = load_model(model, "cpu")
     export_onnx(loaded, out)
@@ -126,7 +126,7 @@ def import_(
     if generator and generator.stem.endswith("G_A"):
         raise InputError(f"--generator: {generator} translates source to target; give the G_B file beside it")
 
-    from dpl_core.results.importing import import_model
+    from dpl_core.model.importing import import_model
 
     second_path = (source_path, generator) if source_path and generator else None
     report(import_model(checkpoint, out, branches, second_path, dual_weight), as_json, _show_imported)

@@ -15,8 +15,8 @@ from service.cli.terminal import Document, report, say, show_plan
 
 if TYPE_CHECKING:
     from dpl_core.plan.compile import Plan
-    from dpl_core.plan.costs import Hardware
-    from dpl_core.plan.spec import Resources
+    from dpl_core.plan.hardware import Hardware
+    from dpl_core.spec.job import Resources
     from dpl_core.store.stages import Store
 
 
@@ -35,12 +35,12 @@ def plan(
     started = time.monotonic()
 
     from dpl_core.plan.description import describe_plan
-    from dpl_core.plan.settle import settled_plan
+    from dpl_core.plan.resolve import resolve_plan
     from service.settings import load_settings
 
     checked, store = check_files(job, overrides), load_settings().store
     hardware = partial(planned_hardware, checked.job.resources)
-    compiled, choices = settled_plan(checked.job, checked.data(), hardware)
+    compiled, choices = resolve_plan(checked.job, checked.data(), hardware)
     costs = None if estimate is False else _estimate(compiled, store, started, insist=bool(estimate))
     report(describe_plan(compiled, choices, store, costs), as_json, show_plan)
 
@@ -48,7 +48,7 @@ def plan(
 def _estimate(plan: "Plan", store: "Store", started: float, *, insist: bool) -> Document | None:
     import torch
 
-    from dpl_core.tasks.rehearsal import estimate, is_quick
+    from dpl_core.bench.estimate import estimate, is_quick
     from dpl_core.training.devices import local_device
 
     resources = plan.job.resources
@@ -87,7 +87,7 @@ def planned_hardware(resources: "Resources") -> "Hardware":
     """This machine's. A plan needs no GPU, so it assumes a common one if the job asks for one."""
     import torch
 
-    from dpl_core.plan.costs import Hardware
+    from dpl_core.plan.hardware import Hardware
     from dpl_core.training.devices import hardware_of
 
     cores = resources.cpus or max(1, torch.get_num_threads() // resources.workers)

@@ -33,7 +33,7 @@ def submit(
     as_json: AsJson = False,
 ) -> None:
     """Send a job to the service."""
-    from dpl_core.plan.documents import read_job
+    from dpl_core.spec.documents import read_job
 
     document, client = read_job(job, overrides or []).document(), connect()
     submitted = client.request("POST", "/v1/plans" if dry_run else "/v1/jobs", json=document).json()

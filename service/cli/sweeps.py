@@ -12,7 +12,7 @@ from service.cli.remote import connect, show_or_follow
 from service.cli.terminal import Document, file_progress, report, show_workload
 
 if TYPE_CHECKING:
-    from dpl_core.sweeps.spec import Sweep
+    from dpl_core.spec.sweep import Sweep
 
 
 def sweep(
@@ -34,7 +34,7 @@ def sweep(
 
 
 def _workload(sweep: "Sweep") -> Document:
-    from dpl_core.data.check import check_job
+    from dpl_core.data.check.job import check_job
     from dpl_core.sweeps.trials import known_variants
     from dpl_core.sweeps.workload import CheckedData, describe_workload, plan_variants, with_one_schedule
     from service.settings import load_settings

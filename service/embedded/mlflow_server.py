@@ -9,7 +9,7 @@ from dpl_core.errors import InputError
 from service.embedded.processes import LOOPBACK, Server, free_port, running
 from service.embedded.sign_in import LINK_KEY
 from service.settings import Settings
-from workers.quiet import QUIET
+from workers.telemetry import TELEMETRY_OFF
 
 USUAL_PORT = 5050
 
@@ -33,7 +33,7 @@ def mlflow_server(settings: Settings, token: str, link_key: str) -> Iterator[Ser
     ]
     environment = {
         **{name: value for name, value in os.environ.items() if not name.startswith("MLFLOW_")},
-        **QUIET,
+        **TELEMETRY_OFF,
         "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",  # Saves a dozen processes and 3 GB.
         "MLFLOW_ENABLE_AI_GATEWAY": "false",  # A proxy to outside services.
         "PATH": str(folder),  # It would call Docker at start, if it found it.

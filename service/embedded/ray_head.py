@@ -11,7 +11,7 @@ from pathlib import Path
 from service.embedded.processes import LOOPBACK, Server, free_port, running
 from service.settings import Settings
 from service.tokens import stored_token
-from workers.quiet import QUIET
+from workers.telemetry import TELEMETRY_OFF
 
 OBJECT_STORE_BYTES = 200 * 2**20  # Only the plan passes through it.
 # Ray's own bookkeeping takes its time from the cores that train.
@@ -87,7 +87,7 @@ def _environment(folder: Path, port: int) -> dict[str, str]:
         "PYTHONUSERBASE": str(Path.home() / ".local"),
         **FRUGAL,
         **os.environ,
-        **QUIET,
+        **TELEMETRY_OFF,
         "HOME": str(folder),
         "RAY_ADDRESS": f"{LOOPBACK}:{port}",
         "RAY_AUTH_MODE": "token",

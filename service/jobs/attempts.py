@@ -14,7 +14,7 @@ from dpl_core.store.heartbeats import BEAT_SECONDS, Silence, last_beat
 from service.jobs import transitions
 from service.jobs.cluster import ACTIVE, Cluster, trouble
 from service.jobs.database import Database
-from service.jobs.endings import conclude, conclude_with, outcome_of
+from service.jobs.outcomes import conclude, conclude_with, outcome_of
 from service.jobs.tables import AttemptRow, State
 from service.settings import Settings
 from workers.attempt import AttemptFolder, Placement

@@ -9,7 +9,7 @@ from typing import Any
 
 import httpx
 
-from workers.quiet import QUIET
+from workers.telemetry import TELEMETRY_OFF
 
 ACTIVE = ("PENDING", "RUNNING")
 MAX_NODES = 10_000
@@ -37,7 +37,11 @@ class Cluster:
 
     def submit(self, attempt_id: str, attempt_file: Path) -> None:
         entrypoint = shlex.join([self.python, "-m", "workers.driver", str(attempt_file)])
-        request = {"submission_id": attempt_id, "entrypoint": entrypoint, "runtime_env": {"env_vars": QUIET}}
+        request = {
+            "submission_id": attempt_id,
+            "entrypoint": entrypoint,
+            "runtime_env": {"env_vars": TELEMETRY_OFF},
+        }
         response = self.http.post("/api/jobs/", json=request)
         if "already exists" not in response.text:
             response.raise_for_status()

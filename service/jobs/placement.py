@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from dpl_core.plan.spec import Resources
-from dpl_core.sweeps.spec import Sweep
+from dpl_core.spec.job import Resources
+from dpl_core.spec.sweep import Sweep
 from service.jobs.cluster import Node
 from workers.attempt import Placement
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import httpx
 from sqlalchemy import delete, select
 
-from dpl_core.store.holds import release
+from dpl_core.store.pins import unpin
 from dpl_core.sweeps.folder import SweepFolder
 from service.jobs.attempts import Follower
 from service.jobs.cluster import Cluster, trouble
@@ -60,7 +60,7 @@ class Reconciler:
                 shutil.rmtree(folder.path, ignore_errors=True)
             else:  # A full disk may be what holds MLflow up, so `dpl gc` must not wait for it.
                 for each in (folder.path, *SweepFolder(folder.path).trials.glob("*")):
-                    release(self.settings.store, each)
+                    unpin(self.settings.store, each)
             if closed and not folder.path.exists():
                 with self.database.begin() as session:
                     for table in (AttemptRow, TransitionRow):

@@ -10,10 +10,10 @@ from dataclasses import dataclass, field
 import httpx
 from sqlalchemy import select
 
-from dpl_core.plan.spec import Resources
+from dpl_core.spec.job import Resources
+from dpl_core.spec.sweep import Sweep
 from dpl_core.store.files import write_json
 from dpl_core.store.heartbeats import Silence
-from dpl_core.sweeps.spec import Sweep
 from service.jobs import transitions
 from service.jobs.attempts import held_by, open_attempts
 from service.jobs.cluster import Cluster, Node, trouble
@@ -22,7 +22,7 @@ from service.jobs.placement import contention, place, place_sweep, shortfall
 from service.jobs.tables import AttemptRow, JobRow, State
 from service.settings import Settings
 from workers.attempt import Attempt, Placement
-from workers.setbacks import Setbacks
+from workers.retries import RetryBudget
 
 NODE_WAIT_HOURS = 24  # For a node to join a cluster that is too small for a job.
 
@@ -84,7 +84,7 @@ class Scheduler:
 
     def _retry_delay(self, job: JobRow) -> str | None:
         """Why an interrupted job may not start yet. It keeps its place in the queue meanwhile."""
-        setbacks, heartbeat_seconds = Setbacks(job.setbacks), self.settings.heartbeat_seconds
+        setbacks, heartbeat_seconds = RetryBudget(job.setbacks), self.settings.heartbeat_seconds
         delay = setbacks.delay_seconds(heartbeat_seconds)
         return (
             setbacks.next_try(heartbeat_seconds) if delay and time.time() < job.updated_at + delay else None

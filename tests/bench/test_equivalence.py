@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from dpl_core.bench.pairs import Workbench
-from dpl_core.plan.documents import parse_overrides
+from dpl_core.spec.documents import parse_overrides
 from dpl_core.training import loop
 from dpl_core.training.devices import autocast, training_precision
 from tests.helpers import CPU, dpl, load

@@ -1,6 +1,6 @@
 import numpy as np
 
-from dpl_core.data import cache
+from dpl_core.data.sampling import cache
 
 
 def test_a_file_is_decoded_again_only_if_it_changed_or_was_pushed_out(tmp_path, monkeypatch):

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 import yaml
 
-from dpl_core.data.check import check_job
+from dpl_core.data.check.job import check_job
 from dpl_core.errors import InputError, InterruptionError
-from dpl_core.plan.documents import resolve_job
+from dpl_core.spec.documents import resolve_job
 from tests.data.files import CLASSES, COLOURS, counts, save_16_bit_colour, shapes, with_palette, write_set
 from tests.helpers import dpl, load, noise, save, scene_job, write_job
 

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
-from dpl_core.data.images import read_image, resize_image, to_unit_range, working_size
-from dpl_core.data.problems import Fault, FileError
+from dpl_core.data.formats.images import read_image, resize_image, to_unit_range, working_size
+from dpl_core.data.formats.problems import Fault, FileError
 from tests.data.files import rgb, save_16_bit_colour, save_pgm, with_alpha
 from tests.helpers import noise, save
 

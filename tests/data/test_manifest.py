@@ -5,10 +5,10 @@ import shutil
 import pytest
 from PIL import Image
 
-from dpl_core.data.check import check_job
+from dpl_core.data.check.job import check_job
+from dpl_core.data.check.manifest import fixed_data
 from dpl_core.errors import InputError, InterruptionError, describe
-from dpl_core.manifest import fixed_data
-from dpl_core.plan.documents import resolve_job
+from dpl_core.spec.documents import resolve_job
 from dpl_core.store.folders import JobFolder
 from tests.helpers import labelled, load, noise, save, scene_job
 

@@ -6,8 +6,8 @@ import pytest
 import tifffile
 from PIL import Image
 
-from dpl_core.data.check import check_job
-from dpl_core.plan.documents import resolve_job
+from dpl_core.data.check.job import check_job
+from dpl_core.spec.documents import resolve_job
 from tests.data.files import CLASSES, COLOURS, counts, rgb, shapes, with_palette, write_set
 from tests.helpers import noise, save
 

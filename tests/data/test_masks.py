@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 from PIL import Image
 
-from dpl_core.data.masks import Legend, read_mask
-from dpl_core.data.problems import Fault, FileError
+from dpl_core.data.formats.masks import Legend, read_mask
+from dpl_core.data.formats.problems import Fault, FileError
 from tests.data.files import (
     COLOURS,
     rgb,

@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dpl_core.data.listing import Listing, list_pictures
-from dpl_core.data.pairing import pair
-from dpl_core.data.problems import Fault, Faults
+from dpl_core.data.formats.listing import Listing, list_pictures
+from dpl_core.data.formats.pairing import pair
+from dpl_core.data.formats.problems import Fault, Faults
 from dpl_core.errors import InputError
 
 stems = st.sets(st.from_regex(r"([ab]/)?[aL1é道][aL1 _.-]{0,4}", fullmatch=True), min_size=1, max_size=8)
@@ -127,7 +127,7 @@ def test_nothing_outside_the_roots_is_listed(tmp_path, path):
 
 
 def test_too_many_files_are_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr("dpl_core.data.listing.MAX_FILES", 2)
+    monkeypatch.setattr("dpl_core.data.formats.listing.MAX_FILES", 2)
     touch(tmp_path, "a.png", "b.png", "c.png")
     with pytest.raises(InputError, match="more than 2 pictures"):
         list_pictures(tmp_path)

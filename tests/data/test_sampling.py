@@ -4,12 +4,12 @@ import pytest
 import torch
 
 from dpl_core.data import tiles
-from dpl_core.data.mixing import harder_views
-from dpl_core.data.rarity import RareClasses, class_weights
-from dpl_core.data.sampling import Crops, Tokens
-from dpl_core.plan.settings import Augmentation, Consistency
+from dpl_core.data.sampling.crops import Crops, Tokens
+from dpl_core.data.sampling.mixing import harder_views
+from dpl_core.data.sampling.rarity import RareClasses, class_weights
+from dpl_core.spec.settings import Augmentation, Consistency
 from dpl_core.tasks.train_segmenter import segmenter_batches
-from dpl_core.training.team import Team
+from dpl_core.training.distributed import ProcessGroup
 from tests.data.files import rgb, shapes
 from tests.helpers import CPU
 
@@ -46,7 +46,9 @@ def test_labels_stay_on_their_pixels_and_padding_is_ignored(crop):
 def test_workers_share_one_global_batch(finished):
     stage = finished.stage("round-1/target-path")
     whole = segmenter_batches(stage, finished.store, CPU)
-    halves = [segmenter_batches(stage, finished.store, Team(CPU.device, rank, 2)) for rank in range(2)]
+    halves = [
+        segmenter_batches(stage, finished.store, ProcessGroup(CPU.device, rank, 2)) for rank in range(2)
+    ]
     for step in range(8):
         for name, tensor in whole[step].items():
             assert torch.equal(torch.cat([half[step][name] for half in halves]), tensor)

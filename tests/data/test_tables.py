@@ -1,6 +1,6 @@
 import pytest
 
-from dpl_core.data.tables import read_table
+from dpl_core.data.formats.tables import read_table
 from dpl_core.errors import InputError
 
 COLOURS = 'name,r,g,b\nSky,128,128,128\n"wall, brick",64,192, 0\nFußweg,0,0,192\n'

@@ -3,9 +3,9 @@ import pytest
 import tifffile
 from PIL import Image
 
-from dpl_core.data.images import read_image
-from dpl_core.data.masks import Legend, read_mask
-from dpl_core.data.problems import Fault, FileError
+from dpl_core.data.formats.images import read_image
+from dpl_core.data.formats.masks import Legend, read_mask
+from dpl_core.data.formats.problems import Fault, FileError
 from tests.data.files import COLOURS, rgb, shapes
 from tests.helpers import noise, save
 

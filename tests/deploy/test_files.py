@@ -9,7 +9,7 @@ import yaml
 from service.settings import Settings
 from tests.deploy.stack import SECRETS, compose_config, image_environment
 from tests.helpers import REPOSITORY
-from workers.quiet import QUIET
+from workers.telemetry import TELEMETRY_OFF
 
 VARIABLES = {**SECRETS, "DPL_DATA": "/data"}
 
@@ -39,7 +39,7 @@ def test_compose_publishes_only_on_loopback_and_runs_nothing_as_root():
 
 
 def test_the_image_calls_nobody():
-    assert QUIET.items() <= image_environment().items()
+    assert TELEMETRY_OFF.items() <= image_environment().items()
 
 
 def test_every_pod_is_unprivileged_and_finds_its_volumes(manifests):

@@ -7,9 +7,9 @@ import torch.nn.functional as F
 from torch import nn
 
 from dpl_core.networks.discriminators import output_discriminator
-from dpl_core.plan.settings import Consistency
+from dpl_core.spec.settings import Consistency
+from dpl_core.tasks.inputs import stored_segmenter
 from dpl_core.tasks.train_translator import TranslatorObjective
-from dpl_core.tasks.workshop import stored_segmenter
 from dpl_core.training.pool import ImagePool
 from dpl_core.training.segmenter_objective import SegmenterObjective, calibrate
 from dpl_core.training.teacher import Teacher

@@ -10,9 +10,9 @@ import torch.nn.functional as F
 from safetensors.torch import load_file
 
 from dpl_core import InputError, load_model
-from dpl_core.data.cityscapes import CLASSES
 from dpl_core.networks.building import build_generator
 from dpl_core.networks.weights import load_weights, new_segmenter
+from dpl_core.spec.cityscapes import CLASSES
 from tests.helpers import dpl, finish, load, noise, plan_of, scene_job
 from tests.papers import released
 

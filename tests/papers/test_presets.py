@@ -8,8 +8,9 @@ from dpl_core.data.scenes import write_scenes
 from dpl_core.networks.building import build_generator, build_image_discriminator, build_segmenter
 from dpl_core.networks.fcn import Upsampler
 from dpl_core.networks.segmenter import set_training_mode
-from dpl_core.plan.documents import read_job
-from dpl_core.plan.stages import Architecture, is_training
+from dpl_core.plan.stages import is_training
+from dpl_core.spec.architecture import Architecture
+from dpl_core.spec.documents import read_job
 from dpl_core.training.optimizers import segmenter_optimizer, segmenter_schedule
 from tests.helpers import REPOSITORY, finish, load, plan_of, scene_job
 
@@ -85,7 +86,7 @@ def test_the_published_bdl_run(scenes):
     ]
     last = stages["iteration-2/self-training-2"]
     assert (last.start, last.images.translator) == (stages["source"].start, stages["iteration-2/translator"])
-    assert (last.target.labels.voters[0].model.name, last.target.labels.threshold.quantile) == (
+    assert (last.target.labels.predictors[0].model.name, last.target.labels.threshold.quantile) == (
         "iteration-2/self-training-1",
         0.5,
     )

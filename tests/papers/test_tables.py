@@ -5,15 +5,15 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from dpl_core.data.check import check_job
+from dpl_core.data.check.job import check_job
 from dpl_core.limits import IGNORE
 from dpl_core.method.labels import most_confident
 from dpl_core.plan.compile import compile_plan
 from dpl_core.plan.stages import Label, is_training
 from dpl_core.sweeps.trials import known_variants, resolve_sweep
+from dpl_core.tasks.inputs import read_labels
 from dpl_core.tasks.runner import run_stages
-from dpl_core.tasks.workshop import read_labels
-from dpl_core.training.checkpoints import Cadence
+from dpl_core.training.checkpoints import CheckpointInterval
 from tests.helpers import CPU, copy_of_store, plan_of, scene_job
 
 ROUND = {"round-1/source-path", "round-1/target-path"}
@@ -80,7 +80,7 @@ def test_dpl_2_changes_only_the_pseudo_labels(scenes):
     }
     for name in ROUND:
         stage = stages_of(plans["SPPLG"])[name]
-        assert [(voter.model, voter.images) for voter in stage.target.labels.voters] == [
+        assert [(predictor.model, predictor.images) for predictor in stage.target.labels.predictors] == [
             (stage.start, stage.target.images)
         ]
 
@@ -152,8 +152,8 @@ def test_dpl_13_changes_only_the_vote_and_trains_its_warm_up_once(scenes):
     plans = plans_of(scenes, "dpl-13")
     for name, plan in plans.items():
         alpha = float(name.split()[1])
-        voters = stages_of(plan)["round-1/pseudo-labels"].voters
-        assert [(voter.model.name, voter.weight) for voter in voters] == [
+        predictors = stages_of(plan)["round-1/pseudo-labels"].predictors
+        assert [(predictor.model.name, predictor.weight) for predictor in predictors] == [
             ("warmup-1/target-path", alpha),
             ("source", 1 - alpha),
         ]
@@ -169,7 +169,7 @@ def ingredients(model):
     target = model.target
     return (
         model.images.translator.name if hasattr(model.images, "translator") else None,
-        target.labels.voters[0].model.name if target else None,
+        target.labels.predictors[0].model.name if target else None,
         bool(target and target.adversarial.weight),
     )
 
@@ -184,7 +184,7 @@ def test_bdl_1_adds_one_ingredient_a_row(scenes):
         "SSL+F": ("iteration-1/translator", "iteration-1/pretrain", False),
         "SSL+F+AL": ("iteration-1/translator", "iteration-1/pretrain", True),
     }
-    teachers = [models[name].target.labels.voters[0].model for name in ("SSL+F", "SSL+F+AL")]
+    teachers = [models[name].target.labels.predictors[0].model for name in ("SSL+F", "SSL+F+AL")]
     assert [bool(teacher.target) for teacher in teachers] == [False, True]
     assert models["SSL+F"].images.key == models["SSL+F+AL"].images.key
 
@@ -209,7 +209,7 @@ def run(plans, trained, tmp_path, wanted):
             store,
             CPU,
             lambda *_, **__: None,
-            Cadence(60, 1000),
+            CheckpointInterval(60, 1000),
         )
     return store
 

@@ -3,19 +3,19 @@ from itertools import pairwise
 
 import pytest
 
-from dpl_core.data.check import check_job
+from dpl_core.data.check.job import check_job
 from dpl_core.plan.compile import compile_plan
-from dpl_core.plan.costs import BASE, LARGE, SMALL, Hardware
-from dpl_core.plan.documents import resolve_job
-from dpl_core.plan.effort import efforts, share_of_effort
-from dpl_core.plan.settle import settle
+from dpl_core.plan.costs import share_of_cost, stage_costs
+from dpl_core.plan.hardware import BASE, LARGE, SMALL, Hardware
+from dpl_core.plan.resolve import resolve_auto
+from dpl_core.spec.documents import resolve_job
 from tests.helpers import TWO_CORES, auto_job, dpl, plan_of, scene_job, write_job
 
 H100 = Hardware("cuda", mixed_precision=True, cores=8, memory_gb=80, workers=1)
 
 
 @pytest.fixture
-def settled(scenes):
+def resolved(scenes):
     """The job that `auto` makes for that many images of that size. Choosing reads no pixels."""
     checked = check_job(resolve_job(scene_job(scenes))).data()
 
@@ -23,75 +23,75 @@ def settled(scenes):
         images = checked.target.subset([0] * target)
         images = replace(images, files=tuple(file._replace(size=pixels) for file in images.files))
         data = replace(checked, source=checked.source.subset([0] * source), target=images)
-        return settle(
+        return resolve_auto(
             resolve_job(scene_job(scenes, preset="auto", **settings)), data, lambda: hardware, record
         )[0]
 
     return settle_for
 
 
-def test_a_cpu_gets_a_frozen_backbone_at_the_images_own_size(settled):
+def test_a_cpu_gets_a_frozen_backbone_at_the_images_own_size(resolved):
     for hardware in (TWO_CORES, replace(TWO_CORES, mixed_precision=False)):
-        job = settled(hardware)
+        job = resolved(hardware)
         assert (job.segmenter.backbone, job.training.tuned, job.size) == (BASE.name, 0, (480, 360))
         assert job.max_images is None
 
 
-def test_a_gpu_gets_the_published_schedule_and_the_largest_backbone_that_fits(settled):
-    job = settled(H100, source=24_966, target=2975, pixels=(2048, 1024))
+def test_a_gpu_gets_the_published_schedule_and_the_largest_backbone_that_fits(resolved):
+    job = resolved(H100, source=24_966, target=2975, pixels=(2048, 1024))
     assert (job.segmenter.backbone, job.training.tuned, job.size) == (LARGE.name, 1, (1024, 512))
     assert (job.steps.round, job.training.warmup_steps, job.training.learning_rate) == (40_000, 1500, 6e-5)
     assert job.consistency.model_dump() == {
         "teacher": 0.999, "confidence": 0.968, "class_mix": True, "colour": 0.2, "mask": 0.7,
     }  # fmt: skip
-    assert [settled(replace(H100, memory_gb=size)).segmenter.backbone for size in (24, 8)] == [
+    assert [resolved(replace(H100, memory_gb=size)).segmenter.backbone for size in (24, 8)] == [
         BASE.name,
         SMALL.name,
     ]
-    assert settled(H100, source=30).training.tuned == 0.25
-    assert settled(H100, pixels=(5000, 5000)).size == (2500, 2500)
+    assert resolved(H100, source=30).training.tuned == 0.25
+    assert resolved(H100, pixels=(5000, 5000)).size == (2500, 2500)
 
 
-def test_less_time_or_more_data_buys_less(settled):
-    usual, hurried = settled(TWO_CORES), settled(TWO_CORES, budget_minutes=3)
+def test_less_time_or_more_data_buys_less(resolved):
+    usual, hurried = resolved(TWO_CORES), resolved(TWO_CORES, budget_minutes=3)
     assert hurried.segmenter.backbone == SMALL.name
     assert hurried.size < usual.size
     assert hurried.steps.source < usual.steps.source
-    assert 1000 < settled(TWO_CORES, source=25_000, target=3000).max_images < 25_000
-    assert settled(H100, budget_minutes=10).steps.round < settled(H100).steps.round
+    assert 1000 < resolved(TWO_CORES, source=25_000, target=3000).max_images < 25_000
+    assert resolved(H100, budget_minutes=10).steps.round < resolved(H100).steps.round
 
 
 @pytest.mark.parametrize(("pixels", "expected"), [((64, 64), (291, 291)), ((999, 960), (999, 960))])
-def test_a_few_images_keep_their_detail(settled, pixels, expected):
-    assert settled(TWO_CORES, source=20, target=20, pixels=pixels).size == expected
+def test_a_few_images_keep_their_detail(resolved, pixels, expected):
+    assert resolved(TWO_CORES, source=20, target=20, pixels=pixels).size == expected
 
 
 @pytest.mark.parametrize("hardware", [TWO_CORES, H100])
 @pytest.mark.parametrize("pixels", [(1, 1), (16_000, 9), (9, 16_000), (16_000, 16_000)])
-def test_any_shape_and_number_of_workers_gives_a_valid_job(settled, hardware, pixels):
-    job = settled(replace(hardware, workers=3), 1, 1, pixels, resources={"workers": 3})
+def test_any_shape_and_number_of_workers_gives_a_valid_job(resolved, hardware, pixels):
+    job = resolved(replace(hardware, workers=3), 1, 1, pixels, resources={"workers": 3})
     assert job.training.batch % 3 == 0
 
 
-def test_the_jobs_own_settings_win_even_where_they_equal_a_default(settled):
-    job = settled(TWO_CORES, size=None, recipe="dpl", training={"tuned": 1}, steps={"source": 500})
+def test_the_jobs_own_settings_win_even_where_they_equal_a_default(resolved):
+    job = resolved(TWO_CORES, size=None, recipe="dpl", training={"tuned": 1}, steps={"source": 500})
     assert (job.size, job.recipe, job.training.tuned, job.steps.source) == (None, "dpl", 1, 500)
     assert job.training.class_balance > 0
 
 
-def test_the_first_attempt_fixes_the_choices(settled, tmp_path):
+def test_the_first_attempt_fixes_the_choices(resolved, tmp_path):
     record = tmp_path / "choices.json"
-    first = settled(TWO_CORES, record=record)
-    assert settled(H100, record=record).model_dump() == first.model_dump()
-    assert settled(H100, record=record, control=False).training == first.training
-    assert settled(H100, record=record, seed=1).training.tuned == 1  # Another job, in the same folder.
+    first = resolved(TWO_CORES, record=record)
+    assert resolved(H100, record=record).model_dump() == first.model_dump()
+    assert resolved(H100, record=record, control=False).training == first.training
+    assert resolved(H100, record=record, seed=1).training.tuned == 1  # Another job, in the same folder.
 
 
 def test_test_data_changes_no_training_stage(scenes):
     def keys(**settings):
         job = resolve_job(scene_job(scenes, preset="auto", control=False, **settings))
         data = check_job(job).data()
-        plan = compile_plan(settle(job, data, lambda: TWO_CORES)[0], data)
+        plan = compile_plan(resolve_auto(job, data, lambda: TWO_CORES)[0], data)
         return [stage.key for stage in plan.stages if stage.kind != "Evaluate"]
 
     assert keys() == keys(test=None)
@@ -116,19 +116,19 @@ def test_every_stage_works_at_the_chosen_size(scenes):
     assert {images.size_at(0) for images in sets} == {plan.job.size} == {(351, 241)}
 
 
-def test_later_choices_build_on_the_jobs_own_settings(settled):
-    few = settled(TWO_CORES, source=25_000, max_images=100)
+def test_later_choices_build_on_the_jobs_own_settings(resolved):
+    few = resolved(TWO_CORES, source=25_000, max_images=100)
     assert (few.segmenter.backbone, few.size) == (BASE.name, (480, 360))
-    assert settled(TWO_CORES, training={"tuned": 1}).steps.source < settled(TWO_CORES).steps.source / 4
-    assert 4 * settled(H100, rounds=4).steps.round == settled(H100).steps.round
+    assert resolved(TWO_CORES, training={"tuned": 1}).steps.source < resolved(TWO_CORES).steps.source / 4
+    assert 4 * resolved(H100, rounds=4).steps.round == resolved(H100).steps.round
     for segmenter in ({"backbone": "resnet18"}, {"pretrained": False}):
-        assert settled(TWO_CORES, segmenter=segmenter).training.tuned == 1
-    assert settled(TWO_CORES, recipe="dpl").adversarial.weight == 0.001
+        assert resolved(TWO_CORES, segmenter=segmenter).training.tuned == 1
+    assert resolved(TWO_CORES, recipe="dpl").adversarial.weight == 0.001
 
 
 def test_progress_counts_the_reading_of_features_in_the_first_pass(scenes):
     stages = plan_of(auto_job(scenes, steps={"source": 14}, training={"batch": 2})).stages
-    shares = [share_of_effort(stages[0], efforts(stages)[stages[0].key], step / 4) for step in range(5)]
+    shares = [share_of_cost(stages[0], stage_costs(stages)[stages[0].key], step / 4) for step in range(5)]
     first_pass, *later = (after - before for before, after in pairwise(shares))
     assert (shares[0], shares[-1]) == (0, pytest.approx(1))
     assert later == pytest.approx([later[0]] * 3)

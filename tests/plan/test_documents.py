@@ -5,9 +5,9 @@ import jsonschema
 import pytest
 
 from dpl_core.errors import InputError
-from dpl_core.plan.documents import parse_document, read_job, resolve_job
-from dpl_core.plan.presets import PRESETS
-from dpl_core.plan.spec import Job
+from dpl_core.spec.documents import parse_document, read_job, resolve_job
+from dpl_core.spec.job import Job
+from dpl_core.spec.presets import PRESETS
 from tests.helpers import REPOSITORY
 
 JOB = """\

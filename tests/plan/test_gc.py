@@ -3,7 +3,7 @@ import shutil
 import pytest
 
 from dpl_core.store.garbage import find_garbage, remove_garbage
-from dpl_core.store.holds import hold, mark_finished
+from dpl_core.store.pins import mark_finished, pin
 from dpl_core.store.stages import Store
 from tests.helpers import dpl, plan_of, scene_job, write_job
 
@@ -23,7 +23,7 @@ def jobs(scenes, tmp_path):
     plans = {name: plan_of(scene_job(scenes, steps={"round": len(name)})) for name in ("one", "other")}
     for name, plan in plans.items():
         (tmp_path / "home/jobs" / name).mkdir(parents=True)
-        hold(store, tmp_path / "home/jobs" / name, plan.stages)
+        pin(store, tmp_path / "home/jobs" / name, plan.stages)
         for stage in plan.stages:
             with store.draft() as draft:
                 store.publish(stage, draft, {})
@@ -66,7 +66,7 @@ def test_a_job_that_starts_while_the_user_is_asked_keeps_its_stages(jobs, tmp_pa
     store, plans = jobs
     shutil.rmtree(tmp_path / "home/jobs")
     shown = find_garbage(store, finished_too=False)
-    hold(store, tmp_path, plans["one"].stages)
+    pin(store, tmp_path, plans["one"].stages)
     remove_garbage(store, shown, finished_too=False)
     assert stored(store) == keys(plans["one"])
 
@@ -91,7 +91,7 @@ def test_the_command_shows_before_it_frees(scenes, tmp_path, monkeypatch, capsys
 def test_a_run_on_another_machine_keeps_its_stages_though_its_folder_is_not_seen(jobs, tmp_path, monkeypatch):
     store, plans = jobs
     shutil.rmtree(tmp_path / "home/jobs")
-    hold(store, tmp_path / "on-its-own-disk", plans["one"].stages)
+    pin(store, tmp_path / "on-its-own-disk", plans["one"].stages)
     monkeypatch.setattr("socket.gethostname", lambda: "another")
     collect(store)
     assert stored(store) == keys(plans["one"])

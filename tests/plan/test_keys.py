@@ -3,8 +3,8 @@ from dataclasses import replace
 
 import pytest
 
-from dpl_core.plan.documents import merge, parse_overrides
-from dpl_core.plan.settings import Method, Section
+from dpl_core.spec.documents import merge, parse_overrides
+from dpl_core.spec.settings import Method, Section
 from tests.helpers import load, plan_of, save, scene_job
 
 # Each setting, another value for it, and the first stage that it must invalidate.
@@ -174,7 +174,9 @@ def test_the_plan_follows_algorithm_1(scenes):
     plan = plan_of(scene_job(scenes, rounds=3, warmup_rounds=2))
     stages, data = {stage.name: stage for stage in plan.stages}, plan.data
     labels = stages["round-2/pseudo-labels"]
-    assert [(voter.model.name, voter.images, voter.weight) for voter in labels.voters] == [
+    assert [
+        (predictor.model.name, predictor.images, predictor.weight) for predictor in labels.predictors
+    ] == [
         ("round-1/target-path", data.target, 0.5),
         ("round-1/source-path", stages["dpit/target-to-source"], 0.5),
     ]

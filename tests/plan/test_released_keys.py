@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from dpl_core.plan.settings import Training
+from dpl_core.spec.settings import Training
 from tests.helpers import labelled, plan_of, save, scene_job
 
 RELEASED = Path(__file__).with_name("released_keys.json")

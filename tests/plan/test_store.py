@@ -1,8 +1,8 @@
 import pytest
 
-from dpl_core.plan.keys import Stage
 from dpl_core.store.events import EventLog
 from dpl_core.store.files import replacing
+from dpl_core.store.keys import Stage
 from dpl_core.store.stages import Store
 
 STAGE = Stage("any")

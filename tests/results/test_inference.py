@@ -6,10 +6,10 @@ import torch.nn.functional as F
 from dpl_core.data import tiles
 from dpl_core.networks import inference
 from dpl_core.networks.building import build_segmenter
-from dpl_core.networks.inference import Opinion, classify, probability_blocks, translate
+from dpl_core.networks.inference import Prediction, classify, probability_blocks, translate
 from dpl_core.networks.segmenter import with_synchronised_norms
 from dpl_core.networks.translator import LightingGenerator
-from dpl_core.plan.stages import Architecture
+from dpl_core.spec.architecture import Architecture
 from tests.helpers import noise
 
 
@@ -24,7 +24,7 @@ def test_strips_add_up_to_bilinear_upsampling(monkeypatch, size):
     monkeypatch.setattr(inference, "BLOCK_VALUES", 5000)
     pixels = noise(size=(101, 63))
     stitched = torch.full((size[1], size[0], 3), torch.nan)
-    for box, [probabilities] in probability_blocks([Opinion(pixels, local_logits)], size):
+    for box, [probabilities] in probability_blocks([Prediction(pixels, local_logits)], size):
         stitched[box] = probabilities
     expected = F.interpolate(local_logits(pixels)[None], size[::-1], mode="bilinear")[0].softmax(0)
     torch.testing.assert_close(stitched, expected.permute(1, 2, 0), atol=1e-4, rtol=0)
@@ -37,7 +37,7 @@ def test_tiles_leave_no_seams(monkeypatch, size):
     torch.nn.init.normal_(generator.lighting.weight, std=0.1)
 
     def outputs():
-        return classify([Opinion(pixels, local_logits)], size), translate(generator, None, pixels)
+        return classify([Prediction(pixels, local_logits)], size), translate(generator, None, pixels)
 
     whole = outputs()
     for name, value in {"WHOLE_PIXELS": 0, "TILE": 64, "MARGIN": 40}.items():
@@ -67,4 +67,4 @@ def test_synchronising_batch_norm_keeps_the_function():
 
 def test_a_line_thinner_than_a_cell_stays_thin():
     logits = torch.tensor([[[0.0] * 5], [[-30.0, -30.0, 6.0, -30.0, -30.0]]])
-    assert classify([Opinion(noise(size=(20, 4)), lambda _: logits)], (20, 4))[0].sum() == 2
+    assert classify([Prediction(noise(size=(20, 4)), lambda _: logits)], (20, 4))[0].sum() == 2

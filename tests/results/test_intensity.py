@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from dpl_core.data.check import check_job
-from dpl_core.data.images import to_unit_range
-from dpl_core.data.intensity import Scaling, joint_range, robust_scaling, sample_range
-from dpl_core.plan.documents import resolve_job
+from dpl_core.data.check.job import check_job
+from dpl_core.data.formats.images import to_unit_range
+from dpl_core.data.formats.intensity import Scaling, joint_range, robust_scaling, sample_range
+from dpl_core.spec.documents import resolve_job
 from tests.helpers import load, noise, save, scene_job
 
 GREYS = [noise(seed) / 255 for seed in range(12)]

@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 
-from dpl_core.results.verdict import verdict
+from dpl_core.report.verdict import verdict
 from tests.helpers import copy_of_store, dpl, finish, labelled, scene_job, write_job
 from workers.tracking.runs import metric_names
 

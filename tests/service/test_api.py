@@ -10,8 +10,8 @@ import yaml
 from prometheus_client.parser import text_string_to_metric_families
 from sqlalchemy import select
 
-from dpl_core.plan.documents import resolve_job
-from dpl_core.plan.spec import Resources
+from dpl_core.spec.documents import resolve_job
+from dpl_core.spec.job import Resources
 from dpl_core.sweeps.trials import resolve_sweep
 from service.cli.client import Client
 from service.embedded.processes import free_port

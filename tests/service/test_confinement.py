@@ -6,9 +6,9 @@ import shutil
 import pytest
 import torch
 
-from dpl_core.data.check import check_job
+from dpl_core.data.check.job import check_job
 from dpl_core.errors import InputError
-from dpl_core.plan.documents import merge, resolve_job
+from dpl_core.spec.documents import merge, resolve_job
 from tests.helpers import finish, scene_job
 from tests.papers.test_import import Trap
 

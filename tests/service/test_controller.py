@@ -11,7 +11,7 @@ import pytest
 from sqlalchemy import func, select, update
 
 from dpl_core.store import heartbeats
-from dpl_core.store.holds import hold, read_holds
+from dpl_core.store.pins import pin, read_pins
 from service.embedded.processes import free_port
 from service.jobs import scheduler
 from service.jobs.cluster import connect
@@ -22,7 +22,7 @@ from tests.helpers import scene_job, wait_for
 from tests.service.recording_ray import RecordingRay, recording_ray
 from tests.service.serving import Api, serve
 from workers.attempt import DISK_FULL, HOME_UNSEEN
-from workers.setbacks import MAX_SETBACKS
+from workers.retries import MAX_TRIES
 
 HEAD, GPU_NODE = {"CPU": 4}, {"CPU": 8, "GPU": 1}
 
@@ -41,13 +41,13 @@ class Controller(Api):
 
     def after(self, seconds):
         """Lets time pass for the controller, and gives the attempts that then run."""
-        self.settle()
+        self.resolve_auto()
         self.clock.skipped += seconds
         with self.reconciler.database.begin() as session:
             session.execute(update(JobRow).values(updated_at=JobRow.updated_at - seconds))
-        return self.settle()
+        return self.resolve_auto()
 
-    def settle(self):
+    def resolve_auto(self):
         for _ in range(4):
             self.reconciler.tick()
         return self.ray.running()
@@ -75,22 +75,22 @@ def report(attempt, fraction, **details):
 
 def test_a_job_is_given_up_only_when_it_keeps_dying_without_getting_further(controller, job):
     job_id = controller.submit(job)
-    for fraction in [0.1 * count for count in range(1, 9)] + [0.8] * (MAX_SETBACKS - 1):
-        [attempt] = controller.settle() or controller.after(270)
+    for fraction in [0.1 * count for count in range(1, 9)] + [0.8] * (MAX_TRIES - 1):
+        [attempt] = controller.resolve_auto() or controller.after(270)
         report(attempt, fraction)
         controller.ray.kill(attempt, 1, "not text: \0 \udcff")
-    assert controller.settle() == []
+    assert controller.resolve_auto() == []
     assert "interrupted 5 times without getting further" in controller.job(job_id)["error"]["message"]
     controller.act(job_id, "resume")
-    controller.ray.kill(*controller.settle())
-    assert controller.settle()
+    controller.ray.kill(*controller.resolve_auto())
+    assert controller.resolve_auto()
 
 
 def test_retries_wait_longer_each_time_and_say_so(controller, job):
     job_id = controller.submit(job)
-    controller.ray.kill(*controller.settle())
+    controller.ray.kill(*controller.resolve_auto())
     for number, seconds in [(3, 30), (4, 90), (5, 270)]:
-        controller.ray.kill(*controller.settle())
+        controller.ray.kill(*controller.resolve_auto())
         assert controller.after(seconds - 10) == []
         assert f"try {number} of 5, which starts {seconds} s after" in controller.job(job_id)["waiting_for"]
         assert controller.after(10)
@@ -102,19 +102,19 @@ def test_a_restart_of_the_cluster_counts_only_against_a_job_that_was_at_work_and
     job_id = controller.submit(job)
 
     def restart(*fraction, **details):
-        [attempt] = controller.settle() or controller.after(270)
+        [attempt] = controller.resolve_auto() or controller.after(270)
         if fraction:
             report(attempt, *fraction, **details)
         controller.ray.jobs.clear()
 
-    for number in range(1, MAX_SETBACKS + 1):
+    for number in range(1, MAX_TRIES + 1):
         restart(0.1 * number)
-    for _ in range(MAX_SETBACKS):
+    for _ in range(MAX_TRIES):
         restart()
         restart(0.5, waiting=True)
-    for _ in range(MAX_SETBACKS - 1):
+    for _ in range(MAX_TRIES - 1):
         restart(0.5)
-    assert controller.settle() == []
+    assert controller.resolve_auto() == []
     assert controller.job(job_id)["error"]["message"].endswith("The last time, the cluster was restarted")
 
 
@@ -137,16 +137,16 @@ def test_a_queued_job_names_rays_refusal_and_does_not_wait_for_ever(
 def test_a_job_that_ray_will_not_take_says_so_and_is_given_up(controller, job):
     controller.ray.errors["/api/jobs"] = 403
     job_id = controller.submit(job)
-    controller.settle()
+    controller.resolve_auto()
     assert "refuses the service with 403" in controller.job(job_id)["waiting_for"]
-    for _ in range(3 * MAX_SETBACKS):
+    for _ in range(3 * MAX_TRIES):
         controller.after(300)
     assert "DPL_RAY_TOKEN to the cluster's token), 5 times" in controller.job(job_id)["error"]["message"]
 
 
 def test_a_job_ends_and_frees_its_resources_though_ray_only_gives_errors(controller, job):
     job_id = controller.submit(job)
-    [attempt] = controller.settle()
+    [attempt] = controller.resolve_auto()
     controller.ray.errors["/"] = 500
     controller.ray.finish(attempt)
     controller.after(61)
@@ -155,7 +155,7 @@ def test_a_job_ends_and_frees_its_resources_though_ray_only_gives_errors(control
 
 def test_waits_for_a_driver_to_start_and_for_a_node_to_join_end(controller, job, scenes):
     pending, too_large = controller.submit(job), controller.submit(scene_job(scenes, resources={"cpus": 9}))
-    [attempt] = controller.settle()
+    [attempt] = controller.resolve_auto()
     controller.ray.jobs[attempt.id]["status"] = "PENDING"
     controller.after(11)
     assert controller.job(pending)["waiting_for"] == "Ray to start its driver"
@@ -167,15 +167,15 @@ def test_waits_for_a_driver_to_start_and_for_a_node_to_join_end(controller, job,
 def test_a_job_starts_only_when_one_node_has_room_for_each_worker(controller, scenes):
     controller.ray.nodes = [{"CPU": 8}, {"CPU": 8}]
     *_, third = [controller.submit(scene_job(scenes, resources={"cpus": 5})) for _ in range(3)]
-    first, second = controller.settle()
+    first, second = controller.resolve_auto()
     assert "5 CPU(s) each; earlier jobs leave room for 0" in controller.job(third)["waiting_for"]
     controller.act(third, "pause")
     second.own.request.touch()
-    controller.settle()
+    controller.resolve_auto()
     assert not second.own.grant.exists()
     controller.act(third, "resume")
     controller.ray.finish(first)
-    assert [attempt.folder.name for attempt in controller.settle()][1:] == [third]
+    assert [attempt.folder.name for attempt in controller.resolve_auto()][1:] == [third]
 
 
 @pytest.mark.parametrize(
@@ -183,30 +183,30 @@ def test_a_job_starts_only_when_one_node_has_room_for_each_worker(controller, sc
 )
 def test_a_driver_that_could_write_nothing_is_understood_by_its_exit_status(controller, job, status, mention):
     job_id = controller.submit(job)
-    controller.ray.kill(*controller.settle(), status, "last available logs:\nnode n7 cannot use /x\n")
-    assert controller.settle() == []
+    controller.ray.kill(*controller.resolve_auto(), status, "last available logs:\nnode n7 cannot use /x\n")
+    assert controller.resolve_auto() == []
     assert mention in controller.job(job_id)["error"]["message"]
 
 
 def test_ray_is_asked_only_about_an_attempt_whose_heart_does_not_beat(controller, job):
     job_id = controller.submit(job)
-    [attempt] = controller.settle()
+    [attempt] = controller.resolve_auto()
     attempt.own.heartbeat.touch()
     controller.ray.kill(attempt)
-    assert (controller.settle(), controller.job(job_id)["state"]) == ([], "running")
-    wait_for(controller.settle, seconds=10)
+    assert (controller.resolve_auto(), controller.job(job_id)["state"]) == ([], "running")
+    wait_for(controller.resolve_auto, seconds=10)
 
 
 def test_a_job_that_lost_its_gpu_waits_for_another_and_never_moves_to_the_cpu(controller, job):
     job_id = controller.submit(job)
-    controller.ray.kill(*controller.settle())
+    controller.ray.kill(*controller.resolve_auto())
     controller.ray.nodes = [HEAD]
-    assert (controller.settle(), controller.job(job_id)["waiting_for"]) == (
+    assert (controller.resolve_auto(), controller.job(job_id)["waiting_for"]) == (
         [],
         "a GPU, and the cluster has none",
     )
     controller.ray.nodes = [HEAD, GPU_NODE]
-    assert [attempt.placement.device for attempt in controller.settle()] == ["cuda"]
+    assert [attempt.placement.device for attempt in controller.resolve_auto()] == ["cuda"]
 
 
 def test_a_cluster_scaled_to_zero_is_given_as_many_jobs_as_it_can_grow_for(controller, context, job):
@@ -220,39 +220,39 @@ def test_a_cluster_scaled_to_zero_is_given_as_many_jobs_as_it_can_grow_for(contr
 
 def test_a_second_set_of_workers_is_lent_only_while_no_other_job_needs_it(controller, job):
     controller.submit(job)
-    [first] = controller.settle()
+    [first] = controller.resolve_auto()
     assert first.side_by_side
 
     def ask():
         first.own.request.touch()
-        controller.settle()
+        controller.resolve_auto()
         assert not first.own.request.exists()
         return first.own.grant.exists()
 
     assert ask()
     controller.submit(job)
-    assert controller.settle() == [first]
+    assert controller.resolve_auto() == [first]
     first.own.grant.unlink()
     assert not ask()
-    assert len(controller.settle()) == 2
+    assert len(controller.resolve_auto()) == 2
 
 
 def test_a_deleted_job_is_stopped_and_goes_only_when_mlflow_has_it_all(controller, context, job):
     job_id = controller.submit(job)
-    controller.settle()
+    controller.resolve_auto()
     folder = controller.folder(job_id)
     folder.events.append("results_written")
-    hold(context.settings.store, folder.path, [])
+    pin(context.settings.store, folder.path, [])
     controller.http.delete(f"/v1/jobs/{job_id}")
-    assert (controller.settle(), folder.path.exists()) == ([], True)
-    assert not list(read_holds(context.settings.store))
+    assert (controller.resolve_auto(), folder.path.exists()) == ([], True)
+    assert not list(read_pins(context.settings.store))
     for mirrored, stays in (
         ({"mirrored_offset": folder.events.size()}, True),
         ({"mirrored_version": JobRow.version}, False),
     ):
         with context.database.begin() as session:
             assert session.execute(update(JobRow).values(mirrored)).rowcount == 1
-        assert (controller.settle(), folder.path.exists()) == ([], stays)
+        assert (controller.resolve_auto(), folder.path.exists()) == ([], stays)
     with context.database() as session:
         assert session.scalar(select(func.count()).select_from(JobRow)) == 0
 

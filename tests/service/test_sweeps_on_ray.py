@@ -10,11 +10,11 @@ import pytest
 import yaml
 from mlflow import MlflowClient
 
+from dpl_core.spec.papers import TABLES
 from dpl_core.store.claims import heartbeat_file, turns
 from dpl_core.store.events import EventLog
 from dpl_core.store.heartbeats import beating
 from dpl_core.store.stages import Store
-from dpl_core.sweeps.papers import TABLES
 from tests.helpers import dpl, labelled, load, noise, plan_of, save, scene_job, wait_for
 from tests.service.serving import WORKER, route, send, serve
 

@@ -7,12 +7,12 @@ from threading import Event
 import pytest
 import torch
 
-from dpl_core.plan.keys import with_inputs
 from dpl_core.store import claims, heartbeats
+from dpl_core.store.keys import with_inputs
 from dpl_core.store.stages import Store
 from dpl_core.tasks import runner
-from dpl_core.training.checkpoints import Cadence
-from dpl_core.training.team import Team
+from dpl_core.training.checkpoints import CheckpointInterval
+from dpl_core.training.distributed import ProcessGroup
 from tests.helpers import plan_of, scene_job
 
 
@@ -88,8 +88,10 @@ def test_a_run_takes_over_the_stages_that_their_holder_has_not_reached(scenes, t
 
     def run(stages, owner):
         for keys in claims.turns(store, stages, lambda _: None, owner):
-            team, owned = Team(torch.device("cpu")), claims.Owned(store, owner, keys)
-            runner.run_stages(stages, store, team, lambda *_, **__: None, Cadence(60, None), only=owned)
+            group, owned = ProcessGroup(torch.device("cpu")), claims.Owned(store, owner, keys)
+            runner.run_stages(
+                stages, store, group, lambda *_, **__: None, CheckpointInterval(60, None), only=owned
+            )
 
     monkeypatch.setattr(runner, "TASKS", dict.fromkeys(runner.TASKS, compute))
     with ThreadPoolExecutor() as pool:

@@ -4,11 +4,11 @@ from itertools import pairwise
 import pytest
 import yaml
 
-from dpl_core.data.check import check_job
+from dpl_core.data.check.job import check_job
 from dpl_core.errors import InputError
-from dpl_core.plan.costs import Hardware
-from dpl_core.plan.documents import resolve_job
+from dpl_core.plan.hardware import Hardware
 from dpl_core.plan.stages import is_training
+from dpl_core.spec.documents import resolve_job
 from dpl_core.sweeps.files import read_sweep
 from dpl_core.sweeps.trials import known_variants, resolve_sweep
 from dpl_core.sweeps.workload import CheckedData, plan_variants, with_one_schedule

@@ -10,7 +10,7 @@ from safetensors.torch import load_file
 from dpl_core.data.scenes import write_scenes
 from dpl_core.errors import WorkError
 from dpl_core.networks import features
-from dpl_core.plan.costs import Hardware
+from dpl_core.plan.hardware import Hardware
 from dpl_core.store.files import read_json
 from tests.helpers import auto_job, dpl, finish, load, plan_of, save, weight_digests
 

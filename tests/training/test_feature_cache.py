@@ -8,7 +8,7 @@ import torch
 from dpl_core.networks import features
 from dpl_core.networks.building import build_segmenter
 from dpl_core.networks.features import FeatureCache
-from dpl_core.plan.stages import Architecture
+from dpl_core.spec.architecture import Architecture
 from tests.helpers import noise
 
 IMAGES = [noise(seed).astype(np.float32) / 255 for seed in range(5)]

@@ -14,9 +14,9 @@ from torch.optim import SGD, Adam, AdamW
 from dpl_core.errors import StoppedError
 from dpl_core.store.events import EventLog
 from dpl_core.tasks.progress import StageProgress
-from dpl_core.training.checkpoints import Cadence, Checkpoints
+from dpl_core.training.checkpoints import CheckpointInterval, Checkpoints
 from dpl_core.training.history import History
-from dpl_core.training.loop import Course, train
+from dpl_core.training.loop import TrainSpec, train
 from dpl_core.training.pool import ImagePool
 from tests.helpers import (
     CPU,
@@ -117,7 +117,7 @@ def test_a_stop_between_two_points_of_the_curve_changes_neither_weights_nor_loss
 
 
 def test_a_late_writer_displaces_no_newer_checkpoint_and_damage_is_passed_over(tmp_path):
-    checkpoints, history = Checkpoints(tmp_path, Cadence(0, 1)), History(CPU.device)
+    checkpoints, history = Checkpoints(tmp_path, CheckpointInterval(0, 1)), History(CPU.device)
 
     def restored():
         checkpoints.restore({"history": (fresh := History(CPU.device))}, CPU)
@@ -154,8 +154,8 @@ def test_training_goes_on_correctly_in_another_memory_layout(optimizer, layouts,
         torch.manual_seed(0)
         batch, network = {"images": torch.randn(2, 3, 8, 8)}, Convolution(3, 4, 3).to(memory_format=layout)
         optimizers = [optimizer(network.parameters(), 0.01)]
-        course = Course(network, optimizers, lambda _: 1, lambda steps: (batch for _ in steps), 6, 0)
-        train(course, CPU, Checkpoints(tmp_path, Cadence(1000, 3)), lambda *_: None)
+        spec = TrainSpec(network, optimizers, lambda _: 1, lambda steps: (batch for _ in steps), 6, 0)
+        train(spec, CPU, Checkpoints(tmp_path, CheckpointInterval(1000, 3)), lambda *_: None)
         return network.weight
 
     torch.testing.assert_close(*map(trained, layouts))

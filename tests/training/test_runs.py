@@ -9,7 +9,7 @@ from safetensors.torch import load_file, save_file
 from dpl_core import load_model
 from dpl_core.errors import InputError, WorkError
 from dpl_core.networks.weights import new_segmenter
-from dpl_core.tasks.workshop import read_labels
+from dpl_core.tasks.inputs import read_labels
 from dpl_core.training.devices import training_precision
 from tests.helpers import (
     auto_job,

@@ -14,10 +14,11 @@ from dpl_core.errors import InputError, InterruptionError, WorkError
 from dpl_core.networks import weights
 from dpl_core.networks.building import build_segmenter
 from dpl_core.networks.weights import new_segmenter, require_fitting_weights
-from dpl_core.plan.costs import Backbone
-from dpl_core.plan.documents import resolve_job
-from dpl_core.plan.stages import Architecture, FileWeights, HubWeights
-from dpl_core.plan.start import file_digest
+from dpl_core.plan.hardware import Backbone
+from dpl_core.plan.stages import FileWeights, HubWeights
+from dpl_core.spec.architecture import Architecture
+from dpl_core.spec.documents import resolve_job
+from dpl_core.store.files import file_digest
 from tests.helpers import dpl, scene_job, write_job
 
 NETWORKS = [

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
 
-from dpl_core.plan.documents import merge
+from dpl_core.spec.documents import merge
 from dpl_core.store.events import Event
 from dpl_core.store.files import read_json
 from dpl_core.sweeps.folder import TRIAL_CHANGED, Record, SweepFolder

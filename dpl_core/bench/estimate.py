@@ -1,0 +1,197 @@
+"""What a job will cost, from a few real steps of each of its kinds of stage on this very hardware."""
+
+import os
+import resource
+import sys
+import tempfile
+import time
+from dataclasses import dataclass, field, replace
+from math import prod
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import psutil
+import torch
+
+from dpl_core.data.check.job import JobData
+from dpl_core.data.formats.images import to_unit_range
+from dpl_core.data.sampling import cache
+from dpl_core.plan.compile import Plan, compile_plan
+from dpl_core.plan.costs import frozen_readings, pixels_in, work_in
+from dpl_core.plan.stages import Evaluate, Label, TrainSegmenter, TrainTranslator, Translate, is_training
+from dpl_core.report.outputs import write_outputs
+from dpl_core.spec.documents import merge, validate
+from dpl_core.spec.job import Job
+from dpl_core.store.files import size_of
+from dpl_core.store.folders import JobFolder
+from dpl_core.store.keys import Stage
+from dpl_core.store.stages import Store
+from dpl_core.tasks.inputs import feature_cache, frozen_segmenter
+from dpl_core.tasks.progress import RunProgress, StageProgress
+from dpl_core.tasks.runner import run_stage
+from dpl_core.training.batches import loader_processes
+from dpl_core.training.checkpoints import KEPT, CheckpointInterval
+from dpl_core.training.devices import training_precision
+from dpl_core.training.distributed import ProcessGroup
+
+STEPS, IMAGES = 6, 3
+QUICK_PIXELS = 2**20
+CHECKPOINT_PER_WEIGHT = 3  # With Adam's two moments.
+
+
+@dataclass(frozen=True)
+class Cost:
+    seconds: float = 0
+    bytes: float = 0
+
+    def __add__(self, other: "Cost") -> "Cost":
+        return Cost(self.seconds + other.seconds, self.bytes + other.bytes)
+
+    def __mul__(self, factor: float) -> "Cost":
+        return Cost(self.seconds * factor, self.bytes * factor)
+
+
+@dataclass
+class _Stopwatch(StageProgress):
+    marks: list[float] = field(default_factory=list)
+
+    def step(self, done: int, total: int, curve: Any = ()) -> None:
+        self.marks.append(time.monotonic())
+
+
+def is_quick(job: Job, device: torch.device) -> bool:
+    """Whether a rehearsal takes well under a minute."""
+    light = job.segmenter.head == "light" and job.translator.network == "lighting"
+    pixels = max(each.batch * prod(each.crop) for each in (job.training, job.translator))
+    return device.type != "cpu" or (light and pixels <= QUICK_PIXELS)
+
+
+def estimate(plan: Plan, store: Store, device: torch.device, spent_seconds: float) -> dict[str, Any]:
+    """`spent_seconds` is what starting and checking the files took, as it will again in the job.
+
+    One worker's share is rehearsed, so several workers are taken to lose nothing by working together.
+    """
+    small, workers = compile_plan(_short(plan.job), _few_images(plan.data)), plan.job.resources.workers
+    missing = [stage for stage in plan.stages if not store.has(stage)]
+    began, others_before = time.monotonic(), _cpu_seconds_of_others()
+    with tempfile.TemporaryDirectory() as folder:
+        scratch, group = Store(Path(folder, "store")), ProcessGroup(device)
+        rates = {_sort(stage): _profile(stage, scratch, group) for stage in small.stages}
+        started = time.monotonic()
+        outputs = JobFolder(Path(folder, "outputs"))
+        outputs.path.mkdir()
+        write_outputs(small, scratch, outputs)
+        total = Cost(spent_seconds + time.monotonic() - started, size_of(outputs.path))
+        encoding = {scoring: _encoding(small, scratch, device, scoring) for scoring in (False, True)}
+    taken_cores = (_cpu_seconds_of_others() - others_before) / (time.monotonic() - began)
+
+    costs = {}
+    for stage in missing:
+        fixed, per_work = rates.get(_sort(stage)) or next(
+            rates[sort] for sort in rates if sort[0] == stage.kind
+        )
+        costs[stage.key] = fixed + replace(per_work, seconds=per_work.seconds / workers) * work_in(stage)
+    for stage, images, scoring in frozen_readings(missing):
+        shared = replace(encoding[scoring], seconds=encoding[scoring].seconds / workers)
+        costs[stage.key] += shared * pixels_in(images)
+    total = sum(costs.values(), total)
+    weights = max((rates[_sort(each)][0].bytes for each in small.stages if is_training(each)), default=0)
+    # As they are and translated, with labels.
+    decoded = 2 * 4 * sum(map(pixels_in, (plan.data.source.images, plan.data.target)))
+    return {
+        "seconds": round(total.seconds),
+        "memory_bytes": _peak_memory() + min(cache.MAX_BYTES, decoded) * max(1, loader_processes(device)),
+        "gpu_memory_bytes": torch.cuda.max_memory_reserved(device) if device.type == "cuda" else None,
+        "disk_bytes": round(total.bytes + bool(missing) * KEPT * CHECKPOINT_PER_WEIGHT * weights),
+        "machine_was_busy": taken_cores > (os.cpu_count() or 1) - torch.get_num_threads() + 0.5,
+        "stage_seconds": {key: round(cost.seconds, 1) for key, cost in costs.items()},
+    }
+
+
+def _short(job: Job) -> Job:
+    """One worker's part of one round. Random weights take as long as any, and need no download."""
+    workers, steps = job.resources.workers, job.steps.model_dump(exclude={"translator_epochs"})
+    changes = {
+        "steps": {name: STEPS * (count != 0) for name, count in steps.items()},
+        "rounds": min(1, job.rounds),
+        "warmup_rounds": min(1, job.warmup_rounds),
+        "bdl": {"iterations": 1, "probe": False},
+        "control": False,
+        "segmenter": {"pretrained": False},
+        "training": {"batch": job.training.batch // workers},
+        "translator": {"batch": max(1, job.translator.batch // workers)},
+        "resources": {"workers": 1},
+    }
+    return validate(Job, merge(job.model_dump(mode="json"), changes))
+
+
+def _few_images(data: JobData) -> JobData:
+    """Images with labels in them, and the audited ones as the target's."""
+    labelled = {
+        role: labels.subset(np.flatnonzero(labels.class_pixels().sum(1))[:IMAGES].tolist())
+        for role in ("source", "audit", "validation", "test")
+        if (labels := getattr(data, role))
+    }
+    target = labelled["audit"].images if data.audit else data.target.subset(range(len(data.target))[:IMAGES])
+    return replace(data, target=target, **labelled)
+
+
+def _sort(stage: Stage) -> tuple[Any, ...]:
+    """Stages of one sort take the same time for the same work."""
+    match stage:
+        case TrainSegmenter():
+            return (
+                stage.kind,
+                bool(stage.steps),
+                bool(stage.calibration),
+                bool(stage.target),
+                bool(stage.shared_branch),
+            )
+        case TrainTranslator():
+            return stage.kind, bool(stage.perception)
+        case Label():
+            return stage.kind, len(stage.predictors), bool(stage.correction)
+        case Evaluate():
+            return stage.kind, len(stage.subject) if isinstance(stage.subject, tuple) else 0
+    return (stage.kind,)
+
+
+def _profile(stage: Stage, store: Store, group: ProcessGroup) -> tuple[Cost, Cost]:
+    """The cost of any stage of this sort, and that of each unit of its work."""
+    watch = _Stopwatch(RunProgress(lambda *_, **__: None, [stage], set()), stage)
+    run_stage(stage, store, group, watch, CheckpointInterval(float("inf"), 10 * STEPS))
+    seconds = time.monotonic() - watch.started
+    passes = np.split(np.array(watch.marks), 2 if isinstance(stage, Label) else 1)
+    working = sum(map(_steady_seconds, passes)) if len(passes[0]) > 1 else seconds * bool(watch.marks)
+    folder = store.folder(stage.key)
+    per_image = sum(map(size_of, folder.glob("*.png"))) if isinstance(stage, Translate | Label) else 0
+    fixed = Cost(max(0, seconds - working), size_of(folder) - per_image)
+    return fixed, Cost(working, per_image) * (1 / (work_in(stage) or 1))
+
+
+def _steady_seconds(marks: np.ndarray) -> float:
+    """At the pace of the later steps, since the first also decode files and choose kernels."""
+    steps = np.diff(marks)
+    return float(np.median(steps[len(steps) // 3 :])) * len(marks)
+
+
+def _encoding(plan: Plan, store: Store, device: torch.device, scoring: bool) -> Cost:
+    """For each pixel that a frozen transformer reads for the first time."""
+    model, images = plan.adaptation.rounds[0].source_model, plan.data.target
+    precision = torch.float32 if scoring else training_precision(device)
+    features = feature_cache(store, model, frozen_segmenter(store, model, device), precision)
+    if not features:
+        return Cost()
+    unseen, started = 1 - to_unit_range(images.read(0), images.white_level), time.monotonic()
+    size = features.read(unseen).nbytes
+    return Cost(time.monotonic() - started, size) * (1 / unseen[..., 0].size)
+
+
+def _cpu_seconds_of_others() -> float:
+    everyone = psutil.cpu_times()
+    return everyone.user + everyone.nice + everyone.system - time.process_time()
+
+
+def _peak_memory() -> int:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)

@@ -1,0 +1,137 @@
+"""A job's data as a list that is fixed when the job starts, and kept in its folder for later attempts."""
+
+import hashlib
+import json
+import os
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict
+
+from dpl_core.data.check.job import CheckProgress, JobData, check_job, require_paths
+from dpl_core.data.check.survey import in_threads
+from dpl_core.data.formats.intensity import WHITE_LEVELS, SampleRange, Scaling, robust_scaling
+from dpl_core.data.formats.listing import Roots
+from dpl_core.data.formats.problems import EXAMPLES
+from dpl_core.data.sets import Images, Labels
+from dpl_core.errors import InputError
+from dpl_core.spec.job import DATA_ROLES, Job
+from dpl_core.store.files import file_digest, read_json, replacing, write_json
+from dpl_core.store.folders import JobFolder
+from dpl_core.store.models import SEGMENTER_FILE
+
+REMEDY = "Restore the files and resume, to keep the progress. To use the new data, start a new job."
+
+
+class Manifest(BaseModel):
+    """The stored form. A field that is added to any type within it needs a default."""
+
+    model_config = ConfigDict(frozen=True, val_json_bytes="hex")
+
+    fingerprint: str  # Of the files' sizes and times, when their content was last confirmed.
+    data: JobData
+
+
+def fixed_data(job: Job, folder: JobFolder, roots: Roots, progress: CheckProgress) -> JobData:
+    """Checks the job's files the first time. Later it returns that same list, or names what has changed."""
+    require_paths(job, roots)
+    blocks = job.model_dump_json(include={*DATA_ROLES, "classes", "score_classes"}, exclude_defaults=True)
+    file = _record(folder, blocks)
+    if file.exists():
+        manifest = Manifest.model_validate(read_json(file))
+        data = manifest.data
+        if (fingerprint := _fingerprint(data)) != manifest.fingerprint:
+            _require_same_content(data, progress)
+            _write(file, fingerprint, data)
+    else:
+        data = _first_check(job, folder, roots, progress)
+        _write(file, _fingerprint(data), data)
+    require_same_weights(job, folder)
+    return data
+
+
+def require_same_weights(job: Job, folder: JobFolder) -> None:
+    """Other starting weights mean other stages, so an attempt would throw away all that was trained."""
+    if weights := job.segmenter.weights:
+        path = weights / SEGMENTER_FILE if weights.is_dir() else weights
+        record, digest = _record(folder, str(path)), file_digest(path)
+        if not record.exists():
+            write_json(record, digest)
+        if read_json(record) != digest:
+            raise InputError(f"segmenter.weights: {path} has changed since the job began. {REMEDY}")
+
+
+def _first_check(job: Job, folder: JobFolder, roots: Roots, progress: CheckProgress) -> JobData:
+    """A job that the first release began has digests in place of a list, and reads its files as it did."""
+    began = [event["digests"] for _, event in folder.events.read() if event["type"] == "data_read"]
+    if began:  # It read every mask as a viewer shows it, and asked nobody.
+        blocks = {role: data.model_copy(update={"masks_match": "shown"}) for role, data in job.data().items()}
+        job = job.model_copy(update=blocks)
+    data = check_job(job, roots, progress, _by_brightest_sample if began else robust_scaling).data()
+    digests = {"source": {data.source.images.digest, data.source.digest}, "target": {data.target.digest}}
+    if changed := [role for role in digests if began and not digests[role] <= set(began[-1][role])]:
+        raise InputError(f"{' and '.join(changed)}: the files have changed since the job began. {REMEDY}")
+    return data
+
+
+def _by_brightest_sample(found: SampleRange | None) -> Scaling:
+    if found is None or found.is_float:
+        return robust_scaling(found)
+    return Scaling(next(level for level in WHITE_LEVELS if found.brightest <= level))
+
+
+def _record(folder: JobFolder, subject: str) -> Path:
+    """A sweep's folder has one record for each set of data blocks, and each weights file, of its variants."""
+    return folder.manifests / f"{hashlib.sha256(os.fsencode(subject)).hexdigest()[:32]}.json"
+
+
+def _write(file: Path, fingerprint: str, data: JobData) -> None:
+    def as_text(value: Any) -> str:
+        return value.hex() if isinstance(value, bytes) else str(value)
+
+    with replacing(file) as draft, draft.open("w") as stream:
+        json.dump({"fingerprint": fingerprint, "data": asdict(data)}, stream, default=as_text)
+
+
+def _fingerprint(data: JobData) -> str:
+    digest = hashlib.sha256()
+    for _, files in _file_sets(data):
+        for file in files.files:
+            with suppress(FileNotFoundError, NotADirectoryError):
+                status = (files.folder / file.name).stat()
+                digest.update(f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}".encode())
+            digest.update(b"\0")
+    return digest.hexdigest()
+
+
+def _require_same_content(data: JobData, progress: CheckProgress) -> None:
+    problems = []
+    for role, files in _file_sets(data):
+        count = len(files.files)
+        for done, problem in enumerate(in_threads(_change_in(files), range(count)), start=1):
+            progress(role, done, count)
+            problems += [f"{role}: {problem}"] if problem else []
+    if problems:
+        more = [f"and {len(problems) - EXAMPLES:,} more"] * (len(problems) > EXAMPLES)
+        raise InputError(*problems[:EXAMPLES], *more, REMEDY)
+
+
+def _change_in(files: Images | Labels) -> Callable[[int], str | None]:
+    def change(index: int) -> str | None:
+        try:
+            files.read(index)
+        except InputError as error:
+            return str(error)
+        return None
+
+    return change
+
+
+def _file_sets(data: JobData) -> Iterator[tuple[str, Images | Labels]]:
+    yield "target", data.target
+    for role in ("source", "audit", "validation", "test"):
+        if labels := getattr(data, role):
+            yield from [(role, labels.images), (role, labels)]

@@ -1,0 +1,149 @@
+"""Where a data set keeps its images, masks and class table."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from dpl_core.data.formats.listing import Listing, Roots, list_pictures, require_inside, require_present
+from dpl_core.data.formats.pairing import stem_of
+from dpl_core.errors import InputError
+from dpl_core.spec.job import Data
+
+
+@dataclass(frozen=True)
+class Places:
+    images: Path
+    labels: Path | None
+    table: Path | None = None
+    channel: int | None = None
+    split_list: Path | None = None
+    mask_suffix: str | None = None  # Of masks that lie among the images, whether or not they are read.
+
+
+def locate(data: Data, roots: Roots) -> Places:
+    if data.layout is None or data.root is None:
+        assert data.images
+        return Places(data.images, data.labels, data.table, data.channel)
+    for splits in ("leftImg8bit", "ImageSets/Segmentation"):  # An error may list what these hold.
+        require_inside(data.root / splits, roots)
+    places = _LAYOUTS[data.layout](data.root, data.split)
+    return replace(
+        places,
+        images=data.images or places.images,
+        labels=data.labels or places.labels,
+        table=data.table or places.table,
+        channel=places.channel if data.channel is None else data.channel,
+    )
+
+
+def list_files(places: Places, roots: Roots, *, labelled: bool) -> tuple[Listing, Listing | None]:
+    images = list_pictures(places.images, roots)
+    masks = list_pictures(places.labels, roots) if labelled and places.labels else None
+    if masks:
+        images = _without(images, masks)
+    if places.mask_suffix:
+        names = [name for name in images.names if not name.lower().endswith(places.mask_suffix)]
+        images = Listing(images.folder, names)
+    if places.split_list:
+        stems = _read_split(places.split_list, roots)
+        images = _only(images, stems)
+        masks = masks and _only(masks, stems)
+        if missing := stems - {stem_of(name) for name in images.names}:
+            raise InputError(
+                f"{places.split_list} lists {len(missing):,} images that {images.folder} lacks, "
+                f"such as '{min(missing)}'; add them, or take them off the list"
+            )
+    return images, masks
+
+
+def _without(images: Listing, masks: Listing) -> Listing:
+    """Masks may lie among or below the images."""
+    image_folder, mask_folder = images.folder.resolve(), masks.folder.resolve()
+    taken = {f"{mask_folder}/{name}" for name in masks.names}
+    names = [name for name in images.names if f"{image_folder}/{name}" not in taken]
+    if not names:
+        raise InputError(
+            f"'images' and 'labels' find the same files in {images.folder}; "
+            "tell the masks apart with a glob, such as '*_mask.png'"
+        )
+    return Listing(images.folder, names)
+
+
+def _only(listing: Listing, stems: set[str]) -> Listing:
+    return Listing(listing.folder, [name for name in listing.names if stem_of(name) in stems])
+
+
+def _read_split(path: Path, roots: Roots) -> set[str]:
+    require_present(path, roots)
+    require_inside(path, roots)
+    try:
+        lines = path.read_text(encoding="utf-8-sig").splitlines()
+    except (OSError, UnicodeError):
+        raise InputError(f"{path} is not a UTF-8 list of names; save it as UTF-8") from None
+    return {stem_of(f"{line.strip()}.png") for line in lines if line.strip()}
+
+
+def _choose_split(wanted: str | None, found: list[Path], expected: Path) -> Path:
+    splits = {path.stem if path.is_file() else path.name: path for path in sorted(found)}
+    splits = {name: path for name, path in splits.items() if not name.startswith((".", "__"))}
+    if not splits:
+        raise InputError(f"found no {expected}; check 'layout', and that 'root' is the data set's top folder")
+    matches = [
+        path for name, path in splits.items() if wanted is None or wanted.casefold() == name.casefold()
+    ]
+    if len(matches) != 1:
+        raise InputError(f"set 'split' to one of {', '.join(splits)}")
+    return matches[0]
+
+
+def _whole(places: Places, split: str | None) -> Places:
+    if split:
+        raise InputError("this layout has no splits; remove 'split'")
+    return places
+
+
+def _gta5(root: Path, split: str | None) -> Places:
+    return _whole(Places(root / "images", root / "labels"), split)
+
+
+def _synthia(root: Path, split: str | None) -> Places:
+    return _whole(Places(root / "RGB", root / "GT" / "LABELS", channel=0), split)
+
+
+def _cityscapes(root: Path, split: str | None) -> Places:
+    found = list(filter(Path.is_dir, root.glob("leftImg8bit/*")))
+    images = _choose_split(split, found, root / "leftImg8bit" / "<split>")
+    return Places(images, root / "gtFine" / images.name / "**" / "*_gtFine_labelIds.png")
+
+
+def _voc(root: Path, split: str | None) -> Places:
+    """Pascal VOC, and CVAT's segmentation mask export, which follows it."""
+    lists = list(root.glob("ImageSets/Segmentation/*.txt"))
+    expected = root / "ImageSets" / "Segmentation" / "<split>.txt"
+    table = root / "labelmap.txt"
+    return Places(
+        root / "JPEGImages",
+        root / "SegmentationClass",
+        table=table if table.exists() else None,
+        split_list=_choose_split(split, lists, expected) if lists or split else None,
+    )
+
+
+def _cvat(root: Path, split: str | None) -> Places:
+    return replace(_voc(root, split), table=root / "labelmap.txt")
+
+
+def _roboflow(root: Path, split: str | None) -> Places:
+    found = [table.parent for table in (*root.glob("*/_classes.csv"), *root.glob("_classes.csv"))]
+    folder = _choose_split(split, found, root / "<split>" / "_classes.csv")
+    return Places(folder, folder / "*_mask.png", table=folder / "_classes.csv", mask_suffix="_mask.png")
+
+
+_LAYOUTS: dict[str, Callable[[Path, str | None], Places]] = {
+    "gta5": _gta5,
+    "synthia": _synthia,
+    "cityscapes": _cityscapes,
+    "voc": _voc,
+    "cvat": _cvat,
+    "roboflow": _roboflow,
+}

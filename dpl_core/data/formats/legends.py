@@ -1,0 +1,181 @@
+"""Which class each mask value means, and what to say when the masks do not fit."""
+
+import json
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from dpl_core.data.formats.masks import Legend, Mask, Palette, read_mask
+from dpl_core.data.formats.problems import EXAMPLES, Fault, FileError
+from dpl_core.limits import IGNORE, MAX_MASK_VALUES
+from dpl_core.spec.cityscapes import CLASSES as CITYSCAPES_CLASSES
+from dpl_core.spec.cityscapes import ID_MAPS
+from dpl_core.spec.job import Data
+
+MAX_SUGGESTIONS = 300
+
+
+def named_values(data: Data, table: dict[str, str]) -> dict[str, str] | None:
+    """Value to name, from the table and the mapping over it. None leaves value i as class i."""
+    if isinstance(data.mapping, str):
+        return {**table, **ID_MAPS[data.mapping]}
+    if data.mapping or table:
+        return {**table, **(data.mapping or {})}
+    return ID_MAPS.get(data.layout or "")
+
+
+def class_indexes(names: dict[str, str] | None, classes: tuple[str, ...], binary: bool) -> dict[str, int]:
+    if names is None:
+        return {**{str(index): index for index in range(len(classes))}, "255": 1 if binary else IGNORE}
+    indexes = {_plain(name): index for index, name in enumerate(classes)} | {"ignore": IGNORE}
+    indexes = {f"_{name}_": index for name, index in indexes.items()} | indexes  # labelme's `_background_`.
+    return {value: indexes[_plain(name)] for value, name in names.items() if _plain(name) in indexes}
+
+
+def _plain(name: str) -> str:
+    return " ".join(name.casefold().split())
+
+
+def only_black_and_white(masks: Iterable[Path], channel: int | None) -> bool:
+    """Whether the masks hold 0 and 255 alone, soft edges apart. Unreadable ones are reported elsewhere."""
+    legend = Legend({"0": 0, "255": 1}, channel)
+    for path in masks:
+        try:
+            if read_mask(path, legend).values.keys() - legend.indexes.keys():
+                return False
+        except FileError:
+            continue
+    return True
+
+
+@dataclass
+class Palettes:
+    """The indexes that a data set's palettes give to each colour."""
+
+    colours: dict[str, str] = field(default_factory=dict)  # Index to colour, where pixels have the index.
+    used: dict[str, str] = field(default_factory=dict)  # Colour to index, where pixels have the colour.
+    listed: dict[str, str] = field(default_factory=dict)  # Colour to index, also where no pixel has it.
+
+    @classmethod
+    def of(cls, palette: Palette) -> "Palettes":
+        used = {colour: index for index, colour in palette.used.items() if colour in palette.listed}
+        return cls(palette.used, used, palette.listed)
+
+    def moved_colour(self, other: "Palettes", legend: Legend) -> str | None:
+        """Describes a colour that pixels have, and that the other palettes give to another class."""
+        for here, there in ((self.used, other.listed), (self.listed, other.used)):
+            for colour in sorted(here.keys() & there.keys()):
+                if legend.indexes.get(here[colour], IGNORE) != legend.indexes.get(there[colour], IGNORE):
+                    return f"{colour} is {here[colour]} here and {there[colour]} there"
+        return None
+
+    def add(self, new: "Palettes", legend: Legend) -> None:
+        if moved := new.moved_colour(self, legend):
+            raise FileError(Fault.PALETTES, moved)
+        # A palette made for one file lists only that file's colours, so they need not meet any other's.
+        for index, colour in new.colours.items():
+            earlier = self.colours.get(index, colour)
+            if earlier != colour and legend.indexes.get(index, IGNORE) != IGNORE:
+                raise FileError(Fault.PALETTES, f"{index} is {colour} here and {earlier} there")
+        self.colours |= new.colours
+        self.used |= new.used
+        if len(self.listed) < MAX_MASK_VALUES:
+            self.listed |= new.listed
+
+
+@dataclass
+class ValueTally:
+    """What a data set's masks hold, in bounded memory."""
+
+    legend: Legend
+    pixels: Counter[str] = field(default_factory=Counter)
+    unknown_in: list[str] = field(default_factory=list)
+    unknown_files: int = 0
+    palettes: Palettes = field(default_factory=Palettes)
+    cut_files: int = 0
+    nodata_class: str | None = None
+    white_without_one: Path | None = None
+    white_beside_one: bool = False
+
+    def add(self, path: Path, mask: Mask) -> None:
+        unknown = [value for value in mask.values if value not in self.legend.indexes]
+        for value, count in mask.values.items():
+            if value in self.legend.indexes or value in self.pixels or len(self.pixels) < MAX_SUGGESTIONS:
+                self.pixels[value] += count
+        self.unknown_files += bool(unknown)
+        if unknown and len(self.unknown_in) < EXAMPLES:
+            self.unknown_in.append(f"{path} ({'; '.join(unknown[:6])}{'; ...' * (len(unknown) > 6)})")
+        if "255" in mask.values and "1" in mask.values:
+            self.white_beside_one = True
+        elif "255" in mask.values:
+            self.white_without_one = self.white_without_one or path
+        self.cut_files += mask.is_cut
+        self.nodata_class = self.nodata_class or mask.nodata_class
+        self.palettes.add(Palettes.of(mask.palette), self.legend)
+
+    def notes(self, classes: tuple[str, ...]) -> Iterator[str]:
+        if self.cut_files:
+            yield (
+                f"{self.cut_files:,} black-and-white masks have soft edges or lossy compression, "
+                "and are cut at half: 128 and above is white"
+            )
+        if value := self.nodata_class:
+            name = classes[self.legend.indexes[value]]
+            yield (
+                f"the masks declare {value} as nodata, but it is read as '{name}'. "
+                "To leave it out, give a 'mapping' that calls it 'ignore'"
+            )
+
+    def class_pixels(self, classes: int) -> list[int]:
+        totals = [0] * (IGNORE + 1)
+        for value, count in self.pixels.items():
+            totals[self.legend.indexes.get(value, IGNORE)] += count
+        return totals[:classes]
+
+    def unknown(self) -> list[str]:
+        return sorted(self.pixels.keys() - self.legend.indexes.keys(), key=_numeric)
+
+    def problems(self, classes: tuple[str, ...], names: dict[str, str] | None) -> Iterator[str]:
+        if len(self.pixels) >= MAX_SUGGESTIONS and not self.legend.ignore_unmapped and self.unknown_files:
+            yield "\n  ".join(
+                [
+                    "the masks hold hundreds of values with no class, as photos and blurred masks do.",
+                    *self.unknown_in,
+                    "See whether 'images' and 'labels' are swapped. If these are ids, give a 'table'.",
+                ]
+            )
+        elif self.unknown_files and not self.legend.ignore_unmapped:
+            yield "\n  ".join(
+                [
+                    f"{self.unknown_files:,} mask{'s have' if self.unknown_files > 1 else ' has'} "
+                    "values that get no class.",
+                    *self.unknown_in,
+                    "Give a 'table' whose names are those of 'classes', or set 'unmapped: ignore',",
+                    "or paste this and replace 'ignore' wherever a class is meant:",
+                    *self._suggested_mapping(classes, names or {}),
+                ]
+            )
+        if names is not None:
+            return
+        ambiguous_white = self.white_without_one and not self.white_beside_one
+        if len(classes) == 2 and self.legend.indexes["255"] == IGNORE and ambiguous_white:
+            yield (
+                f"255 could be '{classes[1]}' or a region to ignore in {self.white_without_one}, as other "
+                f"masks use 1. Say which: mapping: {{0: {classes[0]}, 1: {classes[1]}, 255: {classes[1]}}}"
+            )
+        if classes == CITYSCAPES_CLASSES and {"21", "23", "26"} & self.pixels.keys():
+            yield "the masks hold Cityscapes label ids, not class indexes. Set 'mapping: cityscapes'."
+
+    def _suggested_mapping(self, classes: tuple[str, ...], names: dict[str, str]) -> Iterator[str]:
+        yield "mapping:"
+        for value in sorted(self.pixels, key=_numeric):
+            index = self.legend.indexes.get(value, IGNORE)
+            name = "ignore" if index == IGNORE else json.dumps(classes[index], ensure_ascii=False)
+            called = f", called {names[value]}" if value in names and index == IGNORE else ""
+            key = f'"{value}"' if "," in value else value
+            yield f"  {key}: {name}  # {self.pixels[value]:,} pixels{called}"
+
+
+def _numeric(value: str) -> list[int]:
+    return [int(part) for part in value.split(",")]

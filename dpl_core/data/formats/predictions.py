@@ -1,0 +1,37 @@
+"""The PNGs that `dpl predict` writes. Each is signed, so that it is never taken for a user's image."""
+
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+from PIL.PngImagePlugin import PngInfo
+
+from dpl_core.data.formats.decoding import opened
+from dpl_core.data.formats.listing import Listing, extension
+from dpl_core.data.formats.problems import FileError
+from dpl_core.errors import InputError
+
+SIGNATURE = "dpl predict"
+
+
+def write_prediction(path: Path, pixels: np.ndarray) -> None:
+    signature = PngInfo()
+    signature.add_text("Software", SIGNATURE)
+    Image.fromarray(pixels).save(path, pnginfo=signature, compress_level=3)
+
+
+def is_prediction(path: Path) -> bool:
+    try:
+        with opened(path) as file:
+            return file.info.get("Software") == SIGNATURE
+    except FileError:
+        return False
+
+
+def without_predictions(images: Listing) -> Listing:
+    names = [
+        name for name in images.names if extension(name) != ".png" or not is_prediction(images.folder / name)
+    ]
+    if images.names and not names:
+        raise InputError(f"{images.folder} holds only what `dpl predict` wrote; name the images themselves")
+    return Listing(images.folder, names)

@@ -1,0 +1,1 @@
+"""Turns images and labels into training samples."""

@@ -1,0 +1,37 @@
+"""The harder views of a target crop, which the model must label as it labels the plain one."""
+
+import numpy as np
+
+from dpl_core.data.sampling.colours import distort
+from dpl_core.data.sampling.crops import Sample
+from dpl_core.limits import IGNORE
+from dpl_core.spec.settings import Consistency
+
+BLOCKS = 8  # Along each side of a masked crop.
+
+
+def harder_views(
+    random: np.random.Generator, source: Sample, target: Sample, settings: Consistency
+) -> dict[str, Sample]:
+    views: dict[str, Sample] = {}
+    if settings.class_mix or settings.colour:
+        pasted = _half_of_the_classes(random, source["labels"]) & settings.class_mix
+        mixed = np.where(pasted[..., None], source["images"], target["images"])
+        views["mixed"] = {"images": distort(random, mixed, settings.colour), "pasted": pasted}
+    if settings.mask:
+        rows, columns = (np.arange(side) * BLOCKS // side for side in target["images"].shape[:2])
+        hidden = (random.random((BLOCKS, BLOCKS)) < settings.mask)[np.ix_(rows, columns)]
+        distorted = distort(random, target["images"], settings.colour)
+        views["masked"] = {
+            "images": np.where(hidden[..., None], np.float32(0.45), distorted),
+            "hidden": hidden,
+        }
+    return views
+
+
+def _half_of_the_classes(random: np.random.Generator, labels: np.ndarray) -> np.ndarray:
+    """ClassMix's [H, W] mask."""
+    present = np.flatnonzero(np.bincount(labels.ravel())[:IGNORE])
+    chosen = np.zeros(IGNORE + 1, bool)
+    chosen[random.permutation(present)[: (len(present) + 1) // 2]] = True
+    return chosen[labels]

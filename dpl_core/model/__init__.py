@@ -1,0 +1,1 @@
+"""Works with a model folder: loading, predicting, importing and exporting."""

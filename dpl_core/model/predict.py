@@ -1,0 +1,135 @@
+"""A model applied to a folder: masks for its images, or scores against its labels."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from dpl_core.data.check.survey import Progress, survey
+from dpl_core.data.formats.images import size_of
+from dpl_core.data.formats.listing import Listing, list_pictures
+from dpl_core.data.formats.pairing import by_stem
+from dpl_core.data.formats.predictions import is_prediction, without_predictions, write_prediction
+from dpl_core.data.formats.problems import Fault, Faults, FileError
+from dpl_core.data.pictures import overlay, viewable
+from dpl_core.data.sets import HeldOutLabels
+from dpl_core.errors import InputError
+from dpl_core.method.metrics import confusion_matrix, score, scored_indexes
+from dpl_core.model.load import Model
+from dpl_core.networks.inference import Prediction, classify
+from dpl_core.spec.job import LabelledData, require_classes
+from dpl_core.store.files import replacing
+
+
+@torch.inference_mode()
+def predict_folder(
+    model: Model,
+    images: Path,
+    out: Path,
+    *,
+    overlays: Path | None = None,
+    dual: bool = False,
+    scale: float | None = None,
+    progress: Progress = lambda done, total: None,
+) -> dict[str, Any]:
+    """An unreadable image is listed under `problems`, and does not stop the others."""
+    if dual:
+        model.require_second_path()
+    folders = [out, overlays] if overlays else [out]
+    listing = without_predictions(list_pictures(images))
+    _refuse_clashes(listing, folders)
+    problems: list[str] = []
+    for done, name in enumerate(listing.names, start=1):
+        try:
+            pixels, predictions = _predictions(model, listing.folder / name, dual, scale)
+        except InputError as error:
+            problems += error.problems
+        else:
+            labels = classify(predictions, size_of(pixels))
+            _write(_output(out, name), labels)
+            if overlays:
+                _write(
+                    _output(overlays, name), overlay(viewable(pixels, model.description.white_level), labels)
+                )
+        progress(done, len(listing.names))
+    written = len(listing.names) - len(problems)
+    return {"images": written, "out": str(out), "classes": model.classes, "problems": problems}
+
+
+@torch.inference_mode()
+def evaluate_model(
+    model: Model,
+    data: LabelledData,
+    *,
+    dual: bool = False,
+    scale: float | None = None,
+    score_classes: Sequence[str] | None = None,
+    progress: Progress = lambda done, total: None,
+) -> dict[str, Any]:
+    """Scores as a job scores its `test` block."""
+    classes = model.classes
+    try:
+        require_classes("score_classes", tuple(score_classes or ()), classes)
+        if isinstance(data.mapping, dict):
+            require_classes("mapping", tuple(data.mapping.values()), (*classes, "ignore"))
+    except ValueError as error:
+        raise InputError(str(error)) from None
+    binary = model.description.binary_masks
+    found = survey(data, classes, binary=binary, progress=lambda done, total: progress(done, 2 * total))
+    if found.problems:
+        raise InputError(*found.problems)
+    scored = [
+        index for index in scored_indexes(classes, score_classes) if found.pixels and found.pixels[index]
+    ]
+    if not scored:
+        raise InputError("none of 'score_classes' occurs in the masks; list a class that does")
+
+    truth = found.labels(HeldOutLabels, model.scaling)
+    confusion = np.zeros((len(classes), len(classes) + 1), np.int64)
+    for index, file in enumerate(truth.images.files):
+        labels = truth.read(index)
+        _, predictions = _predictions(model, truth.images.folder / file.name, dual, scale)
+        confusion += confusion_matrix(labels, classify(predictions, size_of(labels)), len(classes))
+        progress(len(truth.files) + index + 1, 2 * len(truth.files))
+    return {
+        **score(confusion, classes, scored),
+        "scored_classes": [classes[index] for index in scored],
+        "images": len(truth.files),
+        "notes": found.notes,
+        "skipped": found.skipped,
+    }
+
+
+def _predictions(
+    model: Model, path: Path, dual: bool, scale: float | None
+) -> tuple[np.ndarray, list[Prediction]]:
+    pixels = model.pixels_of(path)
+    try:
+        return pixels, model.predictions(pixels, dual=dual, scale=scale)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def _refuse_clashes(listing: Listing, folders: list[Path]) -> None:
+    if len({folder.resolve() for folder in (listing.folder, *folders)}) <= len(folders):
+        raise InputError("the images, --out and --overlays must be different folders")
+    faults = Faults()
+    for name, *twins in by_stem(listing.names).values():
+        if twins:
+            faults.add(listing.folder / name, FileError(Fault.SAME_NAME, ", ".join(twins)))
+    if problems := faults.problems():
+        raise InputError(*problems)
+    for path in (_output(folder, name) for folder in folders for name in listing.names):
+        if path.exists() and not is_prediction(path):
+            raise InputError(f"{path} exists and is not an earlier prediction; choose another folder")
+
+
+def _output(folder: Path, name: str) -> Path:
+    return (folder / name).with_suffix(".png")
+
+
+def _write(path: Path, pixels: np.ndarray) -> None:
+    with replacing(path) as draft:
+        write_prediction(draft, pixels)

@@ -1,0 +1,76 @@
+"""Fills in what a job leaves to `auto`, once: later attempts keep the first one's choices."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from dpl_core.data.check.job import JobData
+from dpl_core.plan.auto import choose
+from dpl_core.plan.choices import Chooser
+from dpl_core.plan.compile import Plan, compile_plan
+from dpl_core.plan.hardware import Hardware
+from dpl_core.spec.documents import merge, nested, validate
+from dpl_core.spec.job import Job
+from dpl_core.spec.settings import Method
+from dpl_core.store.files import read_json, write_json
+from dpl_core.store.models import read_description
+
+Choices = list[dict[str, Any]]  # Each has `setting`, `value` and `reason`.
+
+# These change no choice, so a job may change them and keep its training.
+_FREE = ("checkpoint_seconds", "checkpoint_steps", "control")
+_ONLY_DPL: tuple[str, ...] = (
+    *("steps.translator", "steps.pretrain", "steps.warmup", "steps.dpit"),
+    *("warmup_rounds", "translator", "dpit", "correction", "dual_weight", "sharing", "pseudo_labels.fusion"),
+)
+
+
+def resolve_plan(
+    job: Job, data: JobData, hardware: Callable[[], Hardware], record: Path | None = None
+) -> tuple[Plan, Choices]:
+    """The plan's findings gain the notes on its settings."""
+    resolved, choices = resolve_auto(job, data, hardware, record)
+    notes = [*data.findings["notes"], *_unread_settings(job, resolved), *_trained_start(job)]
+    return compile_plan(resolved, replace(data, findings=data.findings | {"notes": notes})), choices
+
+
+def resolve_auto(
+    job: Job, data: JobData, hardware: Callable[[], Hardware], record: Path | None = None
+) -> tuple[Job, Choices]:
+    """The `record` holds for as long as the job's own settings and its training data stay the same."""
+    if job.preset != "auto":
+        return job, []
+    given = {key: value for key, value in job.given_settings().items() if key not in _FREE}
+    request = {"given": given, "source": data.source.images.digest, "target": data.target.digest}
+    fixed = read_json(record) if record and record.exists() else {}
+    if fixed.get("request") != request:
+        choices = [choice._asdict() for choice in choose(job, data, hardware())]
+        document = job.document()
+        for choice in choices:
+            document = merge(nested(choice["setting"], choice["value"]), document)
+        settings = validate(Job, document).model_dump(mode="json", include=Method.model_fields.keys() - _FREE)
+        fixed = {"request": request, "choices": choices, "settings": settings}
+        if record:
+            write_json(record, fixed)
+    return validate(Job, merge(job.document(), fixed["settings"])), fixed["choices"]
+
+
+def _unread_settings(requested: Job, resolved: Job) -> list[str]:
+    """Notes on settings that a job gives in vain, since `auto` chose a recipe that has no use for them."""
+    unread = _ONLY_DPL if resolved.recipe == "self_training" else ()
+    if unread and resolved.consistency.teacher:
+        unread += ("pseudo_labels",)
+    given = Chooser(requested.given_settings() if requested.preset == "auto" else {})
+    names = [name for name in unread if given.own(name) is not None]
+    return [f"{', '.join(names)}: no effect without 'recipe: dpl'"] if names else []
+
+
+def _trained_start(job: Job) -> list[str]:
+    weights = job.segmenter.weights
+    if not (weights and weights.is_dir() and read_description(weights).head_trained):
+        return []
+    return [
+        "segmenter.weights: the source-only models start from this trained model too, so they keep whatever "
+        "it has learnt of the target. The gains are those of this job alone."
+    ]

@@ -1,0 +1,133 @@
+"""`report.html`: one offline file that says whether adaptation helped."""
+
+import base64
+import io
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from dpl_core.data.formats.images import size_of
+from dpl_core.data.pictures import PALETTE, examples, overlay, sheet, viewable
+from dpl_core.method.metrics import mean_iou, scored_indexes
+from dpl_core.model.load import Model
+from dpl_core.networks.inference import classify
+from dpl_core.plan.compile import Evaluations, Plan
+from dpl_core.plan.stages import Evaluate
+from dpl_core.report.scores import Result, headline_evaluations, image_overlaps
+from dpl_core.report.selection import confusion_of
+from dpl_core.store.files import replacing
+from dpl_core.store.keys import Stage
+from dpl_core.store.stages import PICTURE, Store
+from dpl_core.tasks.evaluate import comparison, mask_reader
+
+EXTREMES = 3
+CONFUSIONS = 8
+
+_TEMPLATES = Environment(
+    loader=PackageLoader("dpl_core.report"), autoescape=True, undefined=StrictUndefined, trim_blocks=True
+)
+
+
+@torch.inference_mode()
+def write_report(path: Path, plan: Plan, store: Store, result: Result, model: Model) -> None:
+    headline = headline_evaluations(plan, result["selected_round"])
+    # The guard's look at the delivered model says more than the labels that trained the last one.
+    pseudo_labels = (
+        plan.watches[result["selected_round"]] if plan.watches else plan.adaptation.rounds[-1].pseudo_labels
+    )
+    page = _TEMPLATES.get_template("report.html").render(
+        result=result,
+        job=plan.job,
+        colours={
+            name: f"#{bytes(colour).hex()}" for name, colour in zip(plan.job.classes, PALETTE, strict=False)
+        },
+        source_steps=plan.adaptation.rounds[0].source_model.total_steps,
+        confusions=_confusions(plan, store, headline) if headline else [],
+        extremes=_extremes(plan, store, headline) if headline else {},
+        predictions=None if headline else _unscored_predictions(plan, model),
+        shares=_class_shares(plan, store.summary(pseudo_labels)) if pseudo_labels else [],
+        pseudo_labels=_stage_picture(store, pseudo_labels),
+        source_to_target=_stage_picture(store, plan.adaptation.translated_source),
+        target_to_source=_stage_picture(store, plan.adaptation.translated_target),
+    )
+    with replacing(path) as draft:
+        draft.write_text(page, encoding="utf-8", errors="replace")  # A file's name may not be valid text.
+
+
+def _confusions(plan: Plan, store: Store, headline: Evaluations) -> list[dict[str, Any]]:
+    """The adapted model's largest mistakes, as percentages of the true class."""
+
+    def rates(stage: Evaluate) -> np.ndarray:
+        counts = confusion_of(store, stage)[:, :-1]
+        return 100 * counts / np.maximum(counts.sum(1, keepdims=True), 1) * (1 - np.eye(len(counts)))
+
+    before, after, classes = rates(headline["source_only"]), rates(headline["adapted"]), plan.job.classes
+    largest = zip(*np.unravel_index(np.argsort(-after, axis=None)[:CONFUSIONS], after.shape), strict=True)
+    return [
+        {
+            "true": classes[true],
+            "taken": classes[taken],
+            "before": before[true, taken],
+            "after": after[true, taken],
+        }
+        for true, taken in largest
+        if after[true, taken] >= 0.05
+    ]
+
+
+def _extremes(plan: Plan, store: Store, headline: Evaluations) -> dict[str, dict[str, Any]]:
+    adapted = headline["adapted"]
+    scores = mean_iou(
+        image_overlaps(store, adapted), scored_indexes(plan.job.classes, plan.job.score_classes)
+    )
+    ranked = [int(index) for index in np.argsort(scores) if np.isfinite(scores[index])]
+    readers = [mask_reader(headline[name], store, torch.device("cpu")) for name in ("source_only", "adapted")]
+    count = min(EXTREMES, (len(ranked) + 1) // 2)
+    return {
+        title: {
+            "picture": _sheet_uri([comparison(adapted, readers, index) for index in indexes]),
+            "images": [(adapted.truth.images.files[index].name, scores[index]) for index in indexes],
+        }
+        for title, indexes in {"Best": ranked[::-1][:count], "Worst": ranked[:count]}.items()
+    }
+
+
+def _unscored_predictions(plan: Plan, model: Model) -> str:
+    target = plan.data.target
+    images = [target.read(index) for index in examples(len(target))]
+    shown = [viewable(pixels, target.white_level) for pixels in images]
+    return _sheet_uri(
+        [
+            [view, overlay(view, classify(model.predictions(pixels, dual=False), size_of(pixels)))]
+            for pixels, view in zip(images, shown, strict=True)
+        ]
+    )
+
+
+def _class_shares(plan: Plan, summary: dict[str, Any]) -> list[dict[str, Any]]:
+    source, predicted = plan.data.findings["source"]["pixels"], summary["predicted_pixels"]
+    return [
+        {
+            "name": name,
+            "source": 100 * source[name] / sum(source.values()),
+            "predicted": 100 * won / sum(predicted),
+            "kept": 100 * kept / won if won else None,
+        }
+        for name, won, kept in zip(plan.job.classes, predicted, summary["labelled_pixels"], strict=True)
+    ]
+
+
+def _stage_picture(store: Store, stage: Stage | None) -> str | None:
+    return _jpeg_uri((store.folder(stage.key) / PICTURE).read_bytes()) if stage else None
+
+
+def _sheet_uri(columns: list[list[np.ndarray]]) -> str:
+    sheet(columns).save(buffer := io.BytesIO(), "JPEG", quality=88)
+    return _jpeg_uri(buffer.getvalue())
+
+
+def _jpeg_uri(content: bytes) -> str:
+    return f"data:image/jpeg;base64,{base64.b64encode(content).decode()}"

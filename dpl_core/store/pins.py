@@ -1,0 +1,66 @@
+"""Which stages each job uses. A hold lies in the store, and counts for as long as its job's folder is there.
+
+So it needs no database, and serves `dpl run` as it does the service.
+"""
+
+import hashlib
+import os
+import socket
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from filelock import BaseFileLock, FileLock
+from pydantic import BaseModel, ConfigDict
+
+from dpl_core.store.files import read_json, write_json
+from dpl_core.store.keys import Stage
+from dpl_core.store.stages import Store
+
+
+class Pin(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    folder: str  # Relative to the store's parent if it lies there, so that the two can be moved together.
+    keys: frozenset[str]
+    host: str
+    finished: bool = False
+
+    def is_kept(self, store: Store) -> bool:
+        """A folder outside the home may be one that only its own machine can see."""
+        elsewhere = Path(self.folder).is_absolute() and self.host != socket.gethostname()
+        return elsewhere or (store.root.parent / self.folder).exists()
+
+
+def pin(store: Store, folder: Path, stages: Iterable[Stage]) -> None:
+    """Call this before looking for the stages in the store."""
+    keys = frozenset(stage.key for stage in stages)
+    record = Pin(folder=_name(store, folder), keys=keys, host=socket.gethostname())
+    with pins_locked(store):
+        write_json(_file(store, folder), record.model_dump(mode="json"))
+
+
+def mark_finished(store: Store, folder: Path) -> None:
+    if (file := _file(store, folder)).exists():
+        write_json(file, read_json(file) | {"finished": True})
+
+
+def unpin(store: Store, folder: Path) -> None:
+    _file(store, folder).unlink(missing_ok=True)
+
+
+def read_pins(store: Store) -> Iterator[tuple[Path, Pin]]:
+    return ((file, Pin(**read_json(file))) for file in store.root.glob("holds/[!.]*.json"))
+
+
+def pins_locked(store: Store) -> BaseFileLock:
+    """No job takes a hold meanwhile, so none can come to rely on a stage that is being removed."""
+    return FileLock(store.root / "holds.lock")
+
+
+def _name(store: Store, folder: Path) -> str:
+    folder, home = folder.resolve(), store.root.parent.resolve()
+    return str(folder.relative_to(home) if folder.is_relative_to(home) else folder)
+
+
+def _file(store: Store, folder: Path) -> Path:
+    return store.root / "holds" / f"{hashlib.sha256(os.fsencode(_name(store, folder))).hexdigest()[:32]}.json"

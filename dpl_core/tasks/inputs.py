@@ -1,0 +1,123 @@
+"""Reads a task's inputs: the user's data, and what earlier stages left in the store."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor, nn
+
+from dpl_core.data.formats.images import read_image, resize_labels, to_unit_range
+from dpl_core.data.sampling.cache import DECODED
+from dpl_core.data.sets import SourceLabels
+from dpl_core.networks.building import build_generator, build_segmenter
+from dpl_core.networks.features import FeatureCache
+from dpl_core.networks.folding import with_folded_norms
+from dpl_core.networks.inference import Prediction, segment
+from dpl_core.networks.segmenter import Segmenter, TransformerSegmenter
+from dpl_core.networks.weights import frozen, load_weights
+from dpl_core.plan.stages import (
+    Direction,
+    Label,
+    Predictor,
+    TrainSegmenter,
+    TrainTranslator,
+    Translate,
+    View,
+    originals,
+)
+from dpl_core.store.models import SEGMENTER_FILE
+from dpl_core.store.stages import Store
+
+
+def numbered(folder: Path, index: int) -> Path:
+    return folder / f"{index:07}.png"
+
+
+def read_view(store: Store, view: View, index: int) -> np.ndarray:
+    """[H, W, 3] integers at the working size."""
+    return (
+        read_image(numbered(store.folder(view.key), index))
+        if isinstance(view, Translate)
+        else view.read(index)
+    )
+
+
+def training_image(store: Store, view: View, index: int) -> np.ndarray:
+    """[H, W, 3] float32."""
+    return to_unit_range(_once(read_view, store, view, index), originals(view).white_level)
+
+
+def training_labels(store: Store, labels: SourceLabels | Label, index: int) -> np.ndarray:
+    return _once(read_labels, store, labels, index)
+
+
+def _once(
+    read: Callable[..., np.ndarray], store: Store, files: View | SourceLabels | Label, index: int
+) -> np.ndarray:
+    if isinstance(files, Translate | Label):
+        return DECODED.read(
+            numbered(store.folder(files.key), index), None, partial(read, store, files, index)
+        )
+    file, images = files.files[index], files.images if isinstance(files, SourceLabels) else files
+    reading = (file.digest, images.size_at(index))
+    return DECODED.read(files.folder / file.name, reading, partial(read, store, files, index))
+
+
+def read_labels(store: Store, labels: SourceLabels | Label, index: int) -> np.ndarray:
+    """[H, W] class indexes at the working size."""
+    if isinstance(labels, Label):
+        return read_stored_labels(store.folder(labels.key), index)
+    return resize_labels(labels.read(index), labels.images.size_at(index))
+
+
+def read_stored_labels(folder: Path, index: int) -> np.ndarray:
+    with Image.open(numbered(folder, index)) as file:
+        return np.asarray(file)
+
+
+def stored_segmenter(store: Store, stage: TrainSegmenter) -> Segmenter:
+    return load_weights(build_segmenter(stage.architecture), store.folder(stage.key) / SEGMENTER_FILE)
+
+
+def frozen_segmenter(store: Store, stage: TrainSegmenter, device: torch.device) -> Segmenter:
+    return frozen(with_folded_norms(stored_segmenter(store, stage)), device)
+
+
+def generator_file(direction: Direction) -> str:
+    return f"{direction}.safetensors"
+
+
+def stored_generator(store: Store, stage: TrainTranslator, direction: Direction) -> nn.Module:
+    generator = build_generator(stage.settings.network, stage.settings.width)
+    return load_weights(generator, store.folder(stage.key) / generator_file(direction))
+
+
+def feature_cache(
+    store: Store, stage: TrainSegmenter, segmenter: Segmenter, precision: torch.dtype
+) -> FeatureCache | None:
+    if stage.training.tuned or not isinstance(segmenter, TransformerSegmenter):
+        return None
+    return FeatureCache(store.features, segmenter, precision)
+
+
+def load_predictors(
+    store: Store,
+    predictors: tuple[Predictor, ...],
+    device: torch.device,
+    precision: torch.dtype = torch.float32,
+) -> Callable[[int], list[Prediction]]:
+    """A function from an image's index to each voter's opinion of it."""
+
+    def reader(predictor: Predictor) -> Callable[[np.ndarray], Tensor]:
+        segmenter = frozen_segmenter(store, predictor.model, device)
+        network = feature_cache(store, predictor.model, segmenter, precision) or segmenter
+        return partial(segment, network, device, originals(predictor.images).white_level)
+
+    readers = list(map(reader, predictors))
+    return lambda index: [
+        Prediction(read_view(store, predictor.images, index), read, predictor.weight)
+        for predictor, read in zip(predictors, readers, strict=True)
+    ]

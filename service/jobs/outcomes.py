@@ -1,0 +1,78 @@
+"""What the end of its attempt means for a job: success, failure, or another attempt."""
+
+import signal
+from typing import Any
+
+from sqlalchemy.orm import Session
+
+from dpl_core.errors import FULL_DISK
+from dpl_core.store.events import Event, EventLog
+from service.jobs import transitions
+from service.jobs.tables import AttemptRow, JobRow, State
+from workers.attempt import DISK_FULL, HOME_UNSEEN, MOUNT, OUTCOME, STALLED
+from workers.retries import RetryBudget
+
+GOES_ON = "the job goes on from its last checkpoint"
+RESTARTED = "the cluster was restarted"
+RAYS_WORDS = 300  # Characters
+
+
+def conclude(session: Session, attempt: AttemptRow, on_ray: dict[str, Any] | None, events: EventLog) -> None:
+    """The driver's own word comes before Ray's, which only knows an exit status."""
+    job = attempt.job
+    if on_ray:
+        conclude_with(session, attempt, _without_a_word(on_ray), events)
+    elif outcome_of(attempt, events) or _had_begun(job, events):  # It may have brought the cluster down.
+        conclude_with(session, attempt, {"kind": "interruption", "message": RESTARTED}, events)
+    else:
+        transitions.move(session, job, State.QUEUED, f"{RESTARTED}; {GOES_ON}")
+
+
+def conclude_with(session: Session, attempt: AttemptRow, presumed: dict[str, str], events: EventLog) -> None:
+    """Ends an attempt as its driver said, or with the `presumed` error if the driver said nothing."""
+    job, outcome = attempt.job, outcome_of(attempt, events)
+    error = outcome["error"] if outcome else presumed
+    if not error:
+        transitions.move(session, job, State.SUCCEEDED, "finished")
+    elif error["kind"] == "interruption":
+        _try_again(session, job, error["message"], events)
+    else:
+        transitions.fail(session, job, **error)
+
+
+def outcome_of(attempt: AttemptRow, events: EventLog) -> Event | None:
+    outcome = events.latest(OUTCOME, attempt.job.log_offset)
+    return outcome if outcome and outcome["attempt"] == attempt.id else None
+
+
+def _had_begun(job: JobRow, events: EventLog) -> bool:
+    """Whether the last attempt was at work on the job's data, and not just starting or waiting."""
+    progress = events.latest("progress", job.log_offset)
+    return bool((progress and not progress.get("waiting")) or events.latest("stage_started", job.log_offset))
+
+
+def _without_a_word(on_ray: dict[str, Any]) -> dict[str, str]:
+    status = on_ray.get("driver_exit_code")
+    # Ray's message ends with the driver's own output.
+    said = (on_ray["message"] or "").strip().rpartition("\n")[2][-RAYS_WORDS:]
+    if status == DISK_FULL:
+        return {"kind": "work", "message": FULL_DISK}
+    if status == HOME_UNSEEN:
+        return {"kind": "work", "message": f"{said}. {MOUNT}"}
+    if on_ray["status"] == "RUNNING":
+        return {"kind": "interruption", "message": "its heartbeat stopped, though Ray says that it runs"}
+    if on_ray["status"] == "PENDING":
+        return {"kind": "interruption", "message": "Ray did not start its driver within DPL_STALL_SECONDS"}
+    if status == STALLED:
+        return {"kind": "interruption", "message": "it made no step for DPL_STALL_SECONDS"}
+    how = "was killed" if status in (-signal.SIGKILL, 128 + signal.SIGKILL) else f"died ({said})"
+    return {"kind": "interruption", "message": f"its driver {how}"}
+
+
+def _try_again(session: Session, job: JobRow, cause: str, events: EventLog) -> None:
+    setbacks = RetryBudget(job.setbacks, job.furthest).after(events, job.log_offset)
+    if verdict := setbacks.verdict(cause):
+        transitions.fail(session, job, "work", verdict)
+    else:
+        changes = {"setbacks": setbacks.count, "furthest": setbacks.furthest}
+        transitions.move(session, job, State.QUEUED, f"{cause}; {GOES_ON}", **changes)

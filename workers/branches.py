@@ -1,0 +1,68 @@
+"""Trains a job, with the two paths of each round side by side where the controller has room for both."""
+
+import logging
+import time
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import contextmanager
+
+import ray
+
+from dpl_core.errors import StoppedError
+from dpl_core.plan.compile import Plan
+from dpl_core.plan.stages import is_training
+from dpl_core.store.keys import Stage, with_inputs
+from dpl_core.store.stages import Store
+from workers.attempt import Attempt, AttemptFolder
+from workers.train import Trainer
+
+logger = logging.getLogger(__name__)
+
+ANSWER_SECONDS = 10  # Without a controller, the paths train in turn.
+
+
+def train_on_ray(plan: Plan, attempt: Attempt) -> None:
+    trainer, store = Trainer(plan, attempt), Store(attempt.store)
+    for pair in _independent_paths(plan) if attempt.side_by_side else ():
+        if not any(map(store.has, pair)):
+            earlier = plan.stages[: min(map(plan.stages.index, pair))]
+            trainer.complete(with_inputs([*earlier, *pair[0].inputs(), *pair[1].inputs()]))
+            with _second_set_of_workers(attempt.own) as granted:
+                if granted:
+                    logger.info("%s and %s train side by side", *(stage.name for stage in pair))
+                    _side_by_side(plan, attempt, pair)
+                    trainer.reported |= {stage.key for stage in pair}
+    trainer.complete(plan.stages)
+
+
+def _independent_paths(plan: Plan) -> Iterator[tuple[Stage, Stage]]:
+    for models in plan.adaptation.rounds[1:]:
+        pair = models.source_model, models.target_model
+        if pair[0] is not pair[1] and all(map(is_training, pair)):
+            yield pair
+
+
+@contextmanager
+def _second_set_of_workers(own: AttemptFolder) -> Iterator[bool]:
+    own.request.touch()
+    deadline = time.monotonic() + ANSWER_SECONDS
+    while own.request.exists() and time.monotonic() < deadline:
+        time.sleep(0.1)
+    own.request.unlink(missing_ok=True)
+    try:
+        yield own.grant.exists()
+    finally:
+        own.grant.unlink(missing_ok=True)
+
+
+def _side_by_side(plan: Plan, attempt: Attempt, stages: Sequence[Stage]) -> None:
+    """A failure does not wait for the other path. A pause does, so that both keep their last step."""
+    ray.init(address="auto", ignore_reinit_error=True)
+    pool = ThreadPoolExecutor(len(stages))
+    runs = [pool.submit(Trainer(plan, attempt).complete, [stage]) for stage in stages]
+    pool.shutdown(wait=False)
+    for run in as_completed(runs):
+        if not isinstance(run.exception(), StoppedError):
+            run.result()
+    for run in runs:
+        run.result()
