@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -23,7 +24,12 @@ _SIGNS = {
     READ_ONLY: (os.strerror(errno.EROFS),),
     OUT_OF_MEMORY: ("MemoryError", "can't allocate memory", "backend out of memory", "Insufficient memory"),
 }
-_STORAGE_SIGNS = [os.strerror(number) for number in (errno.EIO, errno.ESTALE, errno.ENOTCONN)]
+# safetensors gives the system's errors no number.
+_STORAGE_WORDS = re.compile(
+    "|".join(map(os.strerror, (errno.EIO, errno.ESTALE, errno.ENOTCONN, errno.ETIMEDOUT)))
+)
+# What `except` names where a missing or forbidden path is the user's to mend.
+PATH_ERRORS = (FileNotFoundError, NotADirectoryError, IsADirectoryError, PermissionError)
 # What the system says of a path itself, or of a damaged file's offsets. Any other error of its may pass.
 _FILE_FAULTS = {
     *(
@@ -63,12 +69,25 @@ class StoppedError(WorkError):
     """The job has been paused, cancelled or given to another attempt."""
 
 
-def describe(error: BaseException) -> str:
+def is_transient(error: BaseException) -> bool:
+    """Whether this is a system error that is no fault of the file, such as a file server's timeout."""
+    return isinstance(error, OSError) and error.errno in errno.errorcode.keys() - _FILE_FAULTS
+
+
+def explained(error: BaseException) -> InputError | WorkError:
+    """Turns any error into one that can be shown. Call it only where an error leaves the program."""
     if isinstance(error, InputError | WorkError):
-        return str(error)
+        return error
+    if message := shortage(error):
+        return WorkError(message)
+    for each in _chain(error):
+        if is_transient(each) or _STORAGE_WORDS.search(str(each)):
+            return InterruptionError(f"{STORAGE_FAILED} ({each})")
     if isinstance(error, PermissionError) and error.filename:
-        return f"{error.filename}: {error.strerror}. Give the service's user access, and resume the job."
-    return shortage(error) or f"{type(error).__name__}: {error}. {UNEXPECTED}"
+        return WorkError(
+            f"{error.filename}: {error.strerror}. Give the service's user access, and resume the job."
+        )
+    return WorkError(f"{type(error).__name__}: {error}. {UNEXPECTED}")
 
 
 def shortage(error: BaseException) -> str | None:
@@ -78,14 +97,9 @@ def shortage(error: BaseException) -> str | None:
 
 
 def raise_if_storage_failed(error: BaseException, file: Path | None = None) -> None:
-    """A file server that is away for a moment is no fault of the files."""
     for each in _chain(error):
-        passing = isinstance(each, OSError) and each.errno in errno.errorcode.keys() - _FILE_FAULTS
-        if passing or (
-            not isinstance(each, InputError) and any(sign in str(each) for sign in _STORAGE_SIGNS)
-        ):
-            detail = f"{file}: {each}" if file else each
-            raise InterruptionError(f"{STORAGE_FAILED} ({detail})") from None
+        if is_transient(each):
+            raise InterruptionError(f"{STORAGE_FAILED} ({f'{file}: ' if file else ''}{each})") from None
 
 
 def _chain(error: BaseException | None) -> Iterator[BaseException]:

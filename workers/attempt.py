@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
+from dpl_core.store.files import write_json
 from dpl_core.store.folders import JobFolder
 
 OUTCOME = "attempt_ended"  # The event with `attempt` and `error`, which is null on success.
@@ -16,14 +17,6 @@ DISK_FULL = os.EX_IOERR
 HOME_UNSEEN = os.EX_CONFIG
 STALLED = os.EX_TEMPFAIL
 MOUNT = "Every Ray node needs the data roots and DPL_HOME at the same paths as the service."
-
-Kind = Literal["job", "sweep", "plan"]
-# What an id starts with, before its hexadecimal digits, so that a client can tell its route from it alone.
-MARKS: dict[Kind, str] = {"sweep": "s", "plan": "p", "job": ""}
-
-
-def kind_of(job_id: str) -> Kind:
-    return next(kind for kind, mark in MARKS.items() if job_id.startswith(mark))
 
 
 class Placement(BaseModel):
@@ -75,7 +68,7 @@ class Attempt(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     id: str
-    kind: Kind
+    entry_point: str  # The function that the driver calls with this attempt, as `module:name`.
     document: dict[str, Any]
     placement: Placement
     folder: Path
@@ -86,6 +79,10 @@ class Attempt(BaseModel):
     side_by_side: bool  # Whether to ask for a second set of workers in each round.
     heartbeat_seconds: float
     stall_seconds: float
+
+    def grant(self) -> None:
+        """Writes the attempt's file for its driver, and gives it the lease."""
+        write_json(self.own.lease, self.model_dump(mode="json"))
 
     @property
     def job_folder(self) -> JobFolder:

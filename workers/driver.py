@@ -5,11 +5,12 @@ It imports little until its heartbeat has begun.
 
 import logging
 import os
+import pkgutil
 import socket
 import sys
 from pathlib import Path
 
-from dpl_core.errors import FULL_DISK, InputError, InterruptionError, StoppedError, describe, shortage
+from dpl_core.errors import FULL_DISK, InputError, InterruptionError, StoppedError, explained, shortage
 from dpl_core.store.heartbeats import beating
 from workers.attempt import DISK_FULL, HOME_UNSEEN, OUTCOME, Attempt
 from workers.logs import log_failure, log_to
@@ -47,25 +48,14 @@ def _drive(attempt: Attempt) -> dict[str, str] | None:
     logger.info("Attempt %s started on %s", attempt.id, socket.gethostname())
     try:
         with as_interruption():
-            _drive_by_kind(attempt)
+            pkgutil.resolve_name(attempt.entry_point)(attempt)
     except StoppedError:
         raise
     except Exception as error:
         log_failure(error)
         kinds = {InputError: "input", InterruptionError: "interruption"}
-        return {"kind": kinds.get(type(error), "work"), "message": describe(error)}
+        return {"kind": kinds.get(type(error), "work"), "message": str(explained(error))}
     return None
-
-
-def _drive_by_kind(attempt: Attempt) -> None:
-    if attempt.kind == "sweep":
-        from workers.sweep import run_sweep  # Only a sweep pays for importing Tune.
-
-        run_sweep(attempt)
-    else:
-        from workers.job import drive_job, drive_plan
-
-        (drive_job if attempt.kind == "job" else drive_plan)(attempt)
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ from dpl_core.errors import (
     InputError,
     InterruptionError,
     WorkError,
-    describe,
+    explained,
     raise_if_storage_failed,
 )
 
@@ -41,7 +41,7 @@ def worker_failure(error: Exception) -> WorkError:
     """A worker can fail through no fault of the job's: its peer, its loader or its GPU has died."""
     if type(error).__name__.startswith("Dist") or any(sign in str(error) for sign in PASSING):
         return InterruptionError(f"a training worker was cut off ({str(error).strip()[:300]})")
-    return WorkError(describe(error))
+    return WorkError(str(explained(error)))
 
 
 def _real_cause(error: Any) -> Exception:

@@ -3,7 +3,7 @@
 import logging
 from pathlib import Path
 
-from dpl_core.errors import InputError, WorkError, describe
+from dpl_core.errors import InputError, WorkError, explained
 
 
 def log_to(path: Path) -> None:
@@ -21,5 +21,5 @@ def log_to(path: Path) -> None:
 def log_failure(error: Exception) -> None:
     """Only a bug gets a traceback."""
     logging.getLogger(__name__).error(
-        "%s", describe(error), exc_info=not isinstance(error, InputError | WorkError)
+        "%s", str(explained(error)), exc_info=not isinstance(error, InputError | WorkError)
     )

@@ -8,8 +8,8 @@ import os
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 
-from dpl_core.background import repeating
-from dpl_core.store.heartbeats import BEAT_SECONDS, Silence
+from dpl_core.background import IdleTimer, repeating
+from dpl_core.store.heartbeats import BEAT_SECONDS
 from workers.attempt import STALLED, Attempt
 
 logger = logging.getLogger(__name__)
@@ -26,7 +26,7 @@ def ending_if_stalled(
     `sign` changes with each step or, by default, each event. It is None until the workers have started, which
     gets more time, since Ray Train may first wait `stall_seconds` for their nodes.
     """
-    look, silence = sign or attempt.job_folder.events.size, Silence()
+    look, silence = sign or attempt.job_folder.events.size, IdleTimer()
 
     def watch() -> None:
         latest = look()

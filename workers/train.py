@@ -122,7 +122,7 @@ def _fit(trainer: Trainer, claimed: set[str], owned: Owned) -> None:
         repeating(partial(_report_late_start, trainer, Path(scratch, LAST_STEP)), attempt.heartbeat_seconds),
     ):
         ray.init(address="auto", ignore_reinit_error=True)
-        (_LeanTrainer if attempt.kind == "sweep" else _JobsTrainer)(
+        (_LeanTrainer if "sweep" in attempt.entry_point else _JobsTrainer)(
             work,
             train_loop_config={
                 "plan": trainer.plan,

@@ -13,7 +13,7 @@ from filelock import FileLock
 from ray import tune
 
 from dpl_core.data.check.manifest import require_same_weights
-from dpl_core.errors import InterruptionError, StoppedError, WorkError, describe
+from dpl_core.errors import InterruptionError, StoppedError, WorkError, explained
 from dpl_core.plan.compile import Plan
 from dpl_core.plan.hardware import Hardware
 from dpl_core.report.selection import score_of
@@ -92,7 +92,7 @@ class TrialRunner:
                 log_failure(error)
                 for record in records:
                     if self.folder.record(record.id).state == "started":
-                        self.folder.update(record.id, state="failed", error=describe(error))
+                        self.folder.update(record.id, state="failed", error=str(explained(error)))
 
     def _trainer(self, record: Record) -> Trainer:
         attempt = self.attempt.model_copy(update={"folder": self.folder.trial(record.id).path})
@@ -130,27 +130,27 @@ class TrialRunner:
 
 def with_retries(attempt: Attempt, work: Callable[[], Answer]) -> Answer:
     """Tries a trial's interrupted work again, as the controller would a job's, but for this trial alone."""
-    events, setbacks, offset = attempt.job_folder.events, RetryBudget(), 0
+    events, budget, offset = attempt.job_folder.events, RetryBudget(), 0
     while True:
         try:
             with as_interruption():
                 offset = events.size()
                 return work()
         except InterruptionError as error:
-            setbacks = setbacks.after(events, offset)
-            if verdict := setbacks.verdict(str(error)):
+            budget = budget.after(events, offset)
+            if verdict := budget.verdict(str(error)):
                 raise WorkError(verdict) from None
             logger.warning("%s; the trial goes on from its last checkpoint", error)
-        _wait_for_next_try(events, setbacks, attempt.heartbeat_seconds)
+        _wait_for_next_try(events, budget, attempt.heartbeat_seconds)
 
 
-def _wait_for_next_try(events: EventLog, setbacks: RetryBudget, heartbeat_seconds: float) -> None:
+def _wait_for_next_try(events: EventLog, budget: RetryBudget, heartbeat_seconds: float) -> None:
     """A pause or a cancellation ends the wait. Errors of the storage do not, since it may be what failed."""
-    if not (delay := setbacks.delay_seconds(heartbeat_seconds)):
+    if not (delay := budget.delay_seconds(heartbeat_seconds)):
         return
-    deadline, stage = time.monotonic() + delay, f"waiting for {setbacks.next_try(heartbeat_seconds)}"
+    deadline, stage = time.monotonic() + delay, f"waiting for {budget.next_try(heartbeat_seconds)}"
     with suppress(OSError):
-        events.append("progress", stage=stage, step=0, steps=1, fraction=setbacks.furthest, eta_seconds=None)
+        events.append("progress", stage=stage, step=0, steps=1, fraction=budget.furthest, eta_seconds=None)
     while (left := deadline - time.monotonic()) > 0:
         with suppress(OSError):
             require_lease(events.lease)

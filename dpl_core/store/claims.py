@@ -15,7 +15,8 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from dpl_core.store.heartbeats import Silence, beating, last_beat
+from dpl_core.background import IdleTimer
+from dpl_core.store.heartbeats import beating, last_beat
 from dpl_core.store.keys import Stage
 from dpl_core.store.stages import Store
 
@@ -31,7 +32,7 @@ def turns(
     Any key but the first in the stages' order may be taken over, which `Owned` tells by the `owner`.
     """
     owner = owner or uuid.uuid4().hex
-    silences: dict[str, Silence] = defaultdict(Silence)
+    silences: dict[str, IdleTimer] = defaultdict(IdleTimer)
     while missing := [stage for stage in stages if not store.has(stage)]:
         with ExitStack() as held:
             if claimed := _claim(store, missing, held, silences, owner):
@@ -64,7 +65,7 @@ def heartbeat_file(store: Store, key: str) -> Path:
 
 
 def _claim(
-    store: Store, missing: Sequence[Stage], held: ExitStack, silences: dict[str, Silence], owner: str
+    store: Store, missing: Sequence[Stage], held: ExitStack, silences: dict[str, IdleTimer], owner: str
 ) -> list[str]:
     """Claims only stages whose inputs are stored or claimed here, so that no run waits while it holds one."""
     claimed: list[str] = []

@@ -1,10 +1,8 @@
 """Showing through the shared filesystem that a process lives. No two machines' clocks are compared."""
 
 import os
-import time
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, suppress
-from dataclasses import dataclass, field
 from pathlib import Path
 
 from dpl_core.background import repeating
@@ -30,16 +28,3 @@ def last_beat(path: Path) -> int | None:
             return os.fstat(stream.fileno()).st_mtime_ns
     except FileNotFoundError:
         return None
-
-
-@dataclass
-class Silence:
-    """How long a value has stayed as it is, by this process's own clock."""
-
-    value: Hashable = None
-    since: float = field(default_factory=time.monotonic)
-
-    def seconds(self, value: Hashable) -> float:
-        if value != self.value:
-            self.value, self.since = value, time.monotonic()
-        return time.monotonic() - self.since

@@ -11,8 +11,8 @@ from sqlalchemy import select
 from service.jobs.cluster import Cluster
 from service.jobs.database import Database
 from service.jobs.tables import JobRow
+from service.kinds import MARKS, Kind
 from service.settings import Settings
-from workers.attempt import MARKS, Kind
 
 
 @dataclass(frozen=True)

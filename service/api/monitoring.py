@@ -17,8 +17,8 @@ from service.api.context import Context, Service
 from service.jobs.attempts import held_by, open_attempts
 from service.jobs.database import OUTAGES
 from service.jobs.tables import UNMIRRORED, JobRow, State
+from service.kinds import Kind
 from service.metrics import REGISTRY
-from workers.attempt import Kind
 
 probes = APIRouter(tags=["health"])
 router = APIRouter(tags=["health"])
@@ -73,7 +73,7 @@ class _Readings:
         yield jobs
         yield GaugeMetricFamily("dpl_jobs_behind_in_mlflow", "Jobs that have yet to reach MLflow", behind)
         attempts = open_attempts(self.service.database)
-        struggling = sum(attempt.job.setbacks > 1 for attempt in attempts)
+        struggling = sum(attempt.job.interruptions > 1 for attempt in attempts)
         yield GaugeMetricFamily("dpl_jobs_struggling", "Jobs interrupted again with no progress", struggling)
         totals = [held_by(attempt, self.service.settings).total() for attempt in attempts]
         held = GaugeMetricFamily("dpl_resources_held", "By running jobs", labels=["resource"])

@@ -20,7 +20,7 @@ from service.api.schemas import EventPage
 from service.jobs.database import OUTAGES
 from service.jobs.history import CURSOR_PATTERN, START, events_after
 from service.jobs.tables import ENDED
-from workers.attempt import Kind
+from service.kinds import Kind
 
 router = APIRouter(prefix="/{id}")
 sweep_router = APIRouter(prefix="/{id}")

@@ -10,7 +10,8 @@ from dpl_core.store.files import read_json
 from dpl_core.sweeps.folder import SweepFolder
 from service.api.context import Context
 from service.jobs.tables import JobRow, State
-from workers.attempt import Kind, Placement
+from service.kinds import Kind
+from workers.attempt import Placement
 
 
 class Progress(BaseModel):

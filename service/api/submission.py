@@ -11,7 +11,7 @@ from dpl_core.sweeps.trials import known_variants, resolve_sweep
 from service.api.context import Context, Service
 from service.api.schemas import JobView, job_view
 from service.jobs import transitions
-from workers.attempt import Kind
+from service.kinds import Kind
 
 router = APIRouter(prefix="/v1")
 

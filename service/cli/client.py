@@ -9,8 +9,8 @@ import httpx
 
 from dpl_core.errors import InputError, WorkError
 from service.cli.terminal import Document, job_progress, say, show_workload
+from service.kinds import kind_of
 from service.settings import Settings
-from workers.attempt import kind_of
 
 ENDED = ("succeeded", "failed", "cancelled")
 POLL_SECONDS = 1.0

@@ -10,7 +10,8 @@ from typing import Any
 import httpx
 from sqlalchemy import select, update
 
-from dpl_core.store.heartbeats import BEAT_SECONDS, Silence, last_beat
+from dpl_core.background import IdleTimer
+from dpl_core.store.heartbeats import BEAT_SECONDS, last_beat
 from service.jobs import transitions
 from service.jobs.cluster import ACTIVE, Cluster, trouble
 from service.jobs.database import Database
@@ -38,9 +39,9 @@ def held_by(attempt: AttemptRow, settings: Settings) -> Placement:
 
 @dataclass(frozen=True)
 class SignsOfLife:
-    beat: Silence = field(default_factory=Silence)
-    status: Silence = field(default_factory=Silence)
-    trouble: Silence = field(default_factory=Silence)  # Whether Ray's last answer was of no use.
+    beat: IdleTimer = field(default_factory=IdleTimer)
+    status: IdleTimer = field(default_factory=IdleTimer)
+    trouble: IdleTimer = field(default_factory=IdleTimer)  # Whether Ray's last answer was of no use.
 
 
 @dataclass(frozen=True)

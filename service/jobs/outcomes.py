@@ -70,9 +70,9 @@ def _without_a_word(on_ray: dict[str, Any]) -> dict[str, str]:
 
 
 def _try_again(session: Session, job: JobRow, cause: str, events: EventLog) -> None:
-    setbacks = RetryBudget(job.setbacks, job.furthest).after(events, job.log_offset)
-    if verdict := setbacks.verdict(cause):
+    budget = RetryBudget(job.interruptions, job.furthest).after(events, job.log_offset)
+    if verdict := budget.verdict(cause):
         transitions.fail(session, job, "work", verdict)
     else:
-        changes = {"setbacks": setbacks.count, "furthest": setbacks.furthest}
+        changes = {"interruptions": budget.count, "furthest": budget.furthest}
         transitions.move(session, job, State.QUEUED, f"{cause}; {GOES_ON}", **changes)

@@ -10,10 +10,9 @@ from dataclasses import dataclass, field
 import httpx
 from sqlalchemy import select
 
+from dpl_core.background import IdleTimer
 from dpl_core.spec.job import Resources
 from dpl_core.spec.sweep import Sweep
-from dpl_core.store.files import write_json
-from dpl_core.store.heartbeats import Silence
 from service.jobs import transitions
 from service.jobs.attempts import held_by, open_attempts
 from service.jobs.cluster import Cluster, Node, trouble
@@ -32,7 +31,7 @@ class Scheduler:
     database: Database
     cluster: Cluster
     settings: Settings
-    waits: dict[str, Silence] = field(default_factory=dict)  # How long each queued job's reason has lasted.
+    waits: dict[str, IdleTimer] = field(default_factory=dict)  # How long each queued job's reason has lasted.
 
     def tick(self) -> None:
         """First come, first served: a waiting job's claim keeps later ones from starving it."""
@@ -74,7 +73,7 @@ class Scheduler:
     def _wait(self, job: JobRow, reason: str, limit_seconds: float | None = None) -> None:
         """Shows why a job waits, and fails it after the limit. A wait without one ends with other work."""
         # By the limit and not the words, so that a Ray whose errors take turns does not restart the clock.
-        waited = self.waits.setdefault(job.id, Silence()).seconds((job.version, limit_seconds))
+        waited = self.waits.setdefault(job.id, IdleTimer()).seconds((job.version, limit_seconds))
         if limit_seconds is None or waited <= limit_seconds:
             transitions.set_waiting(self.database, job, reason)
             return
@@ -84,11 +83,9 @@ class Scheduler:
 
     def _retry_delay(self, job: JobRow) -> str | None:
         """Why an interrupted job may not start yet. It keeps its place in the queue meanwhile."""
-        setbacks, heartbeat_seconds = RetryBudget(job.setbacks), self.settings.heartbeat_seconds
-        delay = setbacks.delay_seconds(heartbeat_seconds)
-        return (
-            setbacks.next_try(heartbeat_seconds) if delay and time.time() < job.updated_at + delay else None
-        )
+        budget, heartbeat_seconds = RetryBudget(job.interruptions), self.settings.heartbeat_seconds
+        delay = budget.delay_seconds(heartbeat_seconds)
+        return budget.next_try(heartbeat_seconds) if delay and time.time() < job.updated_at + delay else None
 
     def _cannot_fit(self, job: JobRow, lacking: str, *, for_good: bool) -> None:
         if not for_good:  # Another node may join.
@@ -102,7 +99,7 @@ class Scheduler:
         """The lease comes before the record, so that nobody can write it after it is revoked."""
         attempt = self._attempt(job, placement, nodes)
         try:
-            write_json(attempt.own.lease, attempt.model_dump(mode="json"))
+            attempt.grant()
         except OSError as error:
             shutil.rmtree(attempt.own.path, ignore_errors=True)
             self._wait(
@@ -119,7 +116,11 @@ class Scheduler:
         wants_two = job.kind == "job" and Resources(**job.document["resources"]).side_by_side
         return Attempt(
             id=attempt_id,
-            kind=job.kind,
+            entry_point={
+                "job": "workers.job:drive_job",
+                "plan": "workers.job:drive_plan",
+                "sweep": "workers.sweep:run_sweep",
+            }[job.kind],
             document=job.document,
             placement=placement,
             folder=settings.job_folder(job.id).path,

@@ -11,7 +11,8 @@ from sqlalchemy.orm import Session
 
 from service.jobs.database import Database
 from service.jobs.tables import ENDED, AttemptRow, JobRow, State, TransitionRow
-from workers.attempt import MARKS, Kind, Placement
+from service.kinds import MARKS, Kind
+from workers.attempt import Placement
 
 logger = logging.getLogger(__name__)
 
@@ -109,7 +110,7 @@ def cancel(database: Database, job_id: str) -> JobRow:
 
 def resume(database: Database, job_id: str) -> JobRow:
     allowed = (State.PAUSED, State.FAILED, State.CANCELLED)
-    return _on_request(database, job_id, allowed, State.QUEUED, "resumed", setbacks=0, furthest=0)
+    return _on_request(database, job_id, allowed, State.QUEUED, "resumed", interruptions=0, furthest=0)
 
 
 def delete(database: Database, job_id: str) -> None:

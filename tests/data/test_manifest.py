@@ -7,7 +7,7 @@ from PIL import Image
 
 from dpl_core.data.check.job import check_job
 from dpl_core.data.check.manifest import fixed_data
-from dpl_core.errors import InputError, InterruptionError, describe
+from dpl_core.errors import InputError, InterruptionError, explained
 from dpl_core.spec.documents import resolve_job
 from dpl_core.store.folders import JobFolder
 from tests.helpers import labelled, load, noise, save, scene_job
@@ -80,5 +80,5 @@ def test_only_a_file_that_is_itself_bad_is_skipped(scenes, monkeypatch, name):
 
 def test_a_store_that_cannot_be_written_is_no_bug():
     read_only, denied = (OSError(code, os.strerror(code), "/store") for code in (errno.EROFS, errno.EACCES))
-    assert "is read-only" in describe(read_only)
-    assert describe(denied).startswith("/store: Permission denied. Give")
+    assert "is read-only" in str(explained(read_only))
+    assert str(explained(denied)).startswith("/store: Permission denied. Give")

@@ -15,8 +15,8 @@ import psutil
 import pytest
 
 from dpl_core.store.folders import JobFolder
+from service.kinds import kind_of
 from tests.helpers import DPL, wait_for, weight_digests
-from workers.attempt import kind_of
 
 ENDED = ("succeeded", "failed", "cancelled")
 

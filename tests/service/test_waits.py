@@ -18,7 +18,7 @@ def attempt(tmp_path):
     AttemptFolder(tmp_path).lease.touch()
     return Attempt(
         id="one",
-        kind="sweep",
+        entry_point="workers.sweep:run_sweep",
         document={},
         placement=Placement(device="cpu", workers=1, cpus=1),
         folder=tmp_path,
