@@ -10,7 +10,7 @@ import torch
 from safetensors.torch import load_file, save_file
 from torch import nn
 
-from dpl_core.errors import InputError, InterruptionError, WorkError, raise_if_storage_failed, shortage
+from dpl_core.errors import InputError, InterruptionError, WorkError, is_transient, shortage
 from dpl_core.networks.accounting import loading_faults, recorded_loads
 from dpl_core.networks.building import build_segmenter
 from dpl_core.networks.segmenter import Segmenter
@@ -57,8 +57,7 @@ def new_segmenter(architecture: Architecture, weights: InitialWeights) -> Segmen
             return _from_model(architecture, weights)
         return _from_file(architecture, weights.path)
     except Exception as error:  # Pickles and safetensors each have their own.
-        raise_if_storage_failed(error, weights.path)
-        if shortage(error):
+        if is_transient(error) or shortage(error):
             raise
         raise InputError(
             f"segmenter.weights: {weights.path} holds no weights of {architecture.backbone} "

@@ -10,7 +10,7 @@ from torch.utils.data import DataLoader, Dataset
 
 from dpl_core.data.sampling.crops import Crops, Sample, positions
 from dpl_core.data.sampling.mixing import harder_views
-from dpl_core.errors import InputError, InterruptionError
+from dpl_core.errors import InputError, WorkError
 from dpl_core.spec.settings import Consistency
 from dpl_core.training.distributed import ProcessGroup
 
@@ -30,8 +30,8 @@ class Batches(Dataset[Batch | Exception]):
             samples = list(
                 map(self._views, positions(step, self.size, self.group.rank, self.group.world_size))
             )
-        except (InputError, InterruptionError) as error:
-            return error  # Raised in a loader process, it would come back wrapped in a traceback.
+        except (InputError, WorkError, OSError) as error:
+            return error  # Raised in a loader process, it would come back as text, without its errno.
         batch = {}
         for view, parts in samples[0].items():
             for part in parts:
