@@ -8,7 +8,7 @@ from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 
-from dpl_core.errors import FULL_DISK, InputError, InterruptionError, shortage
+from dpl_core.errors import FULL_DISK, InputError, InterruptionError, explained, shortage
 from service.jobs.database import OUTAGES
 from service.jobs.transitions import ConflictError, FullQueueError
 
@@ -58,9 +58,12 @@ def answer_with_problems(app: FastAPI) -> None:
     def full_queue(_: Request, error: FullQueueError) -> Response:
         return problem(429, [str(error)], {"Retry-After": "60"})
 
+    @app.exception_handler(OSError)
     @app.exception_handler(InterruptionError)
-    def no_storage(_: Request, error: InterruptionError) -> Response:
-        return problem(503, [str(error)], {"Retry-After": "5"})
+    def no_storage(_: Request, error: Exception) -> Response:
+        if not isinstance(shown := explained(error), InterruptionError):
+            raise error  # Trying again would not help, so it is logged and answered as a bug.
+        return problem(503, [str(shown)], {"Retry-After": "5"})
 
     def no_database(_: Request, error: Exception) -> Response:
         if "disk is full" in str(error) or shortage(error) == FULL_DISK:

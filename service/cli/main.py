@@ -6,7 +6,7 @@ from typing import NoReturn
 
 import typer
 
-from dpl_core.errors import InputError, WorkError, shortage
+from dpl_core.errors import InputError, InterruptionError, WorkError, explained, shortage
 from service.cli.terminal import print_json, say
 from workers.telemetry import turn_off_telemetry
 
@@ -25,12 +25,13 @@ def main() -> None:
         _app()()
     except InputError as error:
         _fail(error.problems, 2)
-    except WorkError as error:
-        _fail([str(error)], 1)
-    except OSError as error:
-        _fail(
-            [shortage(error) or (f"{error.filename}: {error.strerror}" if error.filename else str(error))], 1
-        )
+    except Exception as error:
+        shown = explained(error)
+        if isinstance(error, WorkError) or isinstance(shown, InterruptionError) or shortage(error):
+            _fail([str(shown)], 1)
+        if isinstance(error, OSError):
+            _fail([f"{error.filename}: {error.strerror}" if error.filename else str(error)], 1)
+        raise
 
 
 def _app() -> typer.Typer:

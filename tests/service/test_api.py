@@ -1,6 +1,8 @@
 """The routes and the database. Nothing here starts a job, so nothing needs Ray."""
 
+import errno
 import json
+import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -281,3 +283,19 @@ def test_a_job_is_not_deleted_while_another_starts_from_its_model(api, context, 
     assert (refusal.status_code, second.id in refusal.json()["detail"]) == (409, True)
     api.post(f"/v1/jobs/{second.id}/cancel")
     assert api.delete(f"/v1/jobs/{first['id']}").status_code == 204
+
+
+def test_a_failing_file_server_is_an_outage_for_the_api_and_a_plain_error_for_a_command(
+    api, scenes, tmp_path, monkeypatch, capsys
+):
+    def fail(*_, **__):
+        raise OSError(errno.ESTALE, os.strerror(errno.ESTALE), "images")
+
+    job = write_job(tmp_path, scene_job(scenes))
+    monkeypatch.setattr(transitions, "create", fail)
+    response = api.post("/v1/jobs", json=scene_job(scenes))
+    assert_problem(response, 503, "a disk or file server failed")
+    assert response.headers["Retry-After"] == "5"
+    monkeypatch.setattr(Client, "request", fail)
+    outcome = dpl(capsys, "submit", job)
+    assert (outcome.status, "Error: a disk or file server failed" in outcome.err) == (1, True)
