@@ -13,7 +13,7 @@ from safetensors import SafetensorError
 from dpl_core.data.formats.images import as_rgb, read_image, resize_image, size_of, working_size
 from dpl_core.data.formats.intensity import Scaling, sample_range, scaling_problem
 from dpl_core.data.formats.problems import FileError
-from dpl_core.errors import InputError
+from dpl_core.errors import PATH_ERRORS, InputError
 from dpl_core.networks.building import build_generator, build_segmenter
 from dpl_core.networks.inference import Prediction, classify, segment, translate
 from dpl_core.networks.segmenter import Segmenter
@@ -138,7 +138,7 @@ class Model:
     def _load(self, network: Network, name: str) -> Network:
         try:
             return frozen(load_weights(network, self.folder / name), self.device)
-        except (OSError, SafetensorError, RuntimeError) as error:
+        except (*PATH_ERRORS, SafetensorError, RuntimeError) as error:
             cause = str(error).partition("\n")[0]
             raise InputError(
                 f"{self.folder / name} cannot be loaded ({cause}); copy the model again"

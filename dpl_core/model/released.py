@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from dpl_core.errors import InputError
+from dpl_core.errors import InputError, is_transient
 from dpl_core.networks.building import build_segmenter
 from dpl_core.networks.cyclegan import BLOCKS, ResidualGenerator
 from dpl_core.networks.segmenter import Segmenter
@@ -65,6 +65,8 @@ def read_checkpoint(path: Path) -> Checkpoint:
     try:
         saved = torch.load(path, map_location="cpu", weights_only=True)
     except OSError as error:
+        if is_transient(error):
+            raise
         raise InputError(
             f"{path}: {error.strerror or 'it is cut short'}; give a whole checkpoint file"
         ) from None

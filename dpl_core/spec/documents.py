@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import yaml
 from pydantic import BaseModel, ValidationError
 
-from dpl_core.errors import InputError
+from dpl_core.errors import InputError, is_transient
 from dpl_core.limits import MAX_DOCUMENT_BYTES, MAX_DOCUMENT_DEPTH, MAX_DOCUMENT_VALUES
 from dpl_core.spec.job import DATA_PATH_KEYS, DATA_ROLES, Job
 from dpl_core.spec.presets import PRESETS
@@ -110,6 +110,8 @@ def read_document(file: Path) -> Document:
             content = stream.read(MAX_DOCUMENT_BYTES + 1)
         return parse_document(content, is_json=file.suffix.lower() == ".json")
     except OSError as error:
+        if is_transient(error):
+            raise
         raise InputError(f"{file}: {error.strerror}; give the path of a YAML or JSON file") from None
     except InputError as error:
         raise InputError(f"{file}: {error}") from None

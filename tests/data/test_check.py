@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from dpl_core.data.check.job import check_job
-from dpl_core.errors import InputError, InterruptionError
+from dpl_core.errors import InputError, InterruptionError, explained
 from dpl_core.spec.documents import resolve_job
 from tests.data.files import CLASSES, COLOURS, counts, save_16_bit_colour, shapes, with_palette, write_set
 from tests.helpers import dpl, load, noise, save, scene_job, write_job
@@ -65,8 +65,10 @@ def test_a_failing_disk_makes_no_file_invalid(job, tmp_path, name):
     (tmp_path / "classes.csv").write_text("0,ground\n1,box\n2,disc")
     (tmp_path / name).unlink()
     (tmp_path / name).symlink_to("/proc/self/mem")  # Nothing is mapped at its start.
-    with pytest.raises(InterruptionError, match="a disk or file server failed"):
+    with pytest.raises(OSError, match="Input/output error") as raised:
         check(job(source))
+    assert isinstance(shown := explained(raised.value), InterruptionError)
+    assert "a disk or file server failed" in str(shown)
 
 
 def test_skip_invalid_lists_what_it_leaves_out(job, tmp_path):

@@ -74,8 +74,10 @@ def test_only_a_file_that_is_itself_bad_is_skipped(scenes, monkeypatch, name):
         return real(path, **options)
 
     monkeypatch.setattr(Image, "open", failing)
-    with pytest.raises(InterruptionError, match=r"0003\.png"):
+    with pytest.raises(OSError, match=r"0003\.png") as raised:
         check_job(resolve_job(scene_job(scenes, target={"skip_invalid": True})))
+    assert isinstance(shown := explained(raised.value), InterruptionError)
+    assert "0003.png" in str(shown)
 
 
 def test_a_store_that_cannot_be_written_is_no_bug():

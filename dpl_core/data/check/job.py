@@ -13,7 +13,7 @@ from dpl_core.data.formats.intensity import FULL_SCALE, SampleRange, Scaling, ro
 from dpl_core.data.formats.listing import Roots, require_present
 from dpl_core.data.formats.problems import Fault
 from dpl_core.data.sets import HeldOutLabels, Images, SourceLabels
-from dpl_core.errors import InputError, raise_if_storage_failed
+from dpl_core.errors import InputError
 from dpl_core.spec.job import Job
 from dpl_core.store.models import DESCRIPTION_FILE, SEGMENTER_FILE
 
@@ -159,7 +159,6 @@ def path_problems(job: Job, roots: Roots) -> list[str]:
         try:
             require_usable_start(job)
         except InputError as error:
-            raise_if_storage_failed(error)
             problems.append(f"segmenter.weights: {error}")
     return problems
 

@@ -28,7 +28,7 @@ from dpl_core.data.formats.predictions import without_predictions
 from dpl_core.data.formats.problems import Fault, Faults, FileError
 from dpl_core.data.formats.tables import read_table
 from dpl_core.data.sets import File, Images, Labels, joint_digest
-from dpl_core.errors import InputError, raise_if_storage_failed
+from dpl_core.errors import InputError
 from dpl_core.limits import IGNORE
 from dpl_core.spec.job import Data
 
@@ -123,7 +123,6 @@ def survey(
             _read_all(found, pairs, faults, tally, progress, data)
             _add_tally(found, tally, classes, names)
     except InputError as error:
-        raise_if_storage_failed(error)
         found.problems += error.problems
     found.problems[:0], found.skipped = faults.problems(), faults.skipped
     if not found.problems and not found.image_files:

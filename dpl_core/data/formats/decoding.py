@@ -13,7 +13,7 @@ from PIL import ExifTags, Image, UnidentifiedImageError
 from dpl_core.data.formats.problems import Fault, FileError
 from dpl_core.data.formats.raster import Raster, converted_to_rgb, is_lossy_webp, known_orientation
 from dpl_core.data.formats.tiff import SIGNATURES, read_tiff
-from dpl_core.errors import raise_if_storage_failed
+from dpl_core.errors import is_transient
 from dpl_core.limits import MAX_PIXELS
 
 PILLOW_FORMATS = ("PNG", "JPEG", "BMP", "PPM", "GIF", "WEBP")
@@ -47,7 +47,10 @@ def _as_file_errors(path: Path) -> Iterator[None]:
     except UnidentifiedImageError:
         raise FileError(Fault.UNREADABLE, "not a picture in a supported format") from None
     except Exception as error:  # Each codec has errors of its own, and a damaged header can cause any other.
-        raise_if_storage_failed(error, path)
+        for cause in (error, error.__context__):  # tifffile wraps the system's errors in its own.
+            if isinstance(cause, OSError) and is_transient(cause):
+                cause.filename = str(path)
+                raise cause from None
         raise FileError(Fault.UNREADABLE, getattr(error, "strerror", None) or str(error)) from None
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from dpl_core.data.formats.listing import Listing, Roots, list_pictures, require_inside, require_present
 from dpl_core.data.formats.pairing import stem_of
-from dpl_core.errors import InputError
+from dpl_core.errors import PATH_ERRORS, InputError
 from dpl_core.spec.job import Data
 
 
@@ -78,7 +78,7 @@ def _read_split(path: Path, roots: Roots) -> set[str]:
     require_inside(path, roots)
     try:
         lines = path.read_text(encoding="utf-8-sig").splitlines()
-    except (OSError, UnicodeError):
+    except (*PATH_ERRORS, UnicodeError):
         raise InputError(f"{path} is not a UTF-8 list of names; save it as UTF-8") from None
     return {stem_of(f"{line.strip()}.png") for line in lines if line.strip()}
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from dpl_core.errors import InputError, raise_if_storage_failed
+from dpl_core.errors import PATH_ERRORS, InputError, is_transient
 from dpl_core.limits import MAX_FILES
 
 SUPPORTED = {".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".tif", ".tiff", ".bmp", ".gif", ".webp"}
@@ -55,7 +55,8 @@ def is_accessible(path: Path, mode: int = os.R_OK) -> bool:
     try:
         path.stat()  # `access` would not say why it fails.
     except OSError as error:
-        raise_if_storage_failed(error)
+        if is_transient(error):
+            raise
     return os.access(path, mode)
 
 
@@ -86,7 +87,7 @@ def _walk(
         return
     try:
         entries = os.scandir(folder)
-    except OSError as error:
+    except PATH_ERRORS as error:
         raise InputError(f"{folder}: {error.strerror}; make the folder readable") from None
     with entries:
         for entry in entries:

@@ -4,7 +4,7 @@ import csv
 import re
 from pathlib import Path
 
-from dpl_core.errors import InputError
+from dpl_core.errors import PATH_ERRORS, InputError
 from dpl_core.limits import MAX_DOCUMENT_BYTES
 
 # Headings, most specific first, in lower case and without spaces or punctuation.
@@ -31,7 +31,7 @@ def read_table(path: Path) -> dict[str, str]:
             raise ValueError(f"it is larger than {MAX_DOCUMENT_BYTES:,} bytes")
         lines = path.read_text(encoding="utf-8-sig").splitlines(keepends=True)
         return _unique(_labelmap(lines) or _columns(_rows(lines)))
-    except OSError as error:
+    except PATH_ERRORS as error:
         raise InputError(f"{path}: {error.strerror}; give the path of a class table") from None
     except UnicodeError:
         raise InputError(f"{path}: it is not UTF-8 text; save it as 'CSV UTF-8'") from None
