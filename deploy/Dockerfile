@@ -7,7 +7,7 @@ FROM python:3.11-slim
 RUN apt-get update && apt-get install -y --no-install-recommends wget && rm -r /var/lib/apt/lists
 
 COPY . /source
-RUN pip install --no-cache-dir /source && rm -r /source
+RUN pip install --no-cache-dir --constraint /source/constraints.txt /source && rm -r /source
 
 # Ray's dashboard probes cloud metadata addresses unless it finds the bootstrap file.
 RUN useradd --uid 1000 --create-home dpl \

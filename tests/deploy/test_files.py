@@ -2,9 +2,12 @@
 
 import json
 import re
+import tomllib
 
 import pytest
 import yaml
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from service.settings import Settings
 from tests.deploy.stack import SECRETS, compose_config, image_environment
@@ -38,7 +41,35 @@ def test_compose_publishes_only_on_loopback_and_runs_nothing_as_root():
     assert users == {"1000:1000", "postgres"}
 
 
-def test_the_image_calls_nobody():
+def test_every_dependency_is_pinned_within_its_range():
+    lines = (REPOSITORY / "constraints.txt").read_text().splitlines()
+    pins = [line for line in lines if not line.startswith("#")]
+    assert [pin for pin in pins if not re.fullmatch(r"[\w.-]+==[\w.]+", pin)] == []
+    versions = {canonicalize_name(name): version for name, version in (pin.split("==") for pin in pins)}
+    project = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())["project"]
+    for dependency in map(Requirement, project["dependencies"] + project["optional-dependencies"]["dev"]):
+        version = versions.get(canonicalize_name(dependency.name))
+        assert version, f"constraints.txt lacks {dependency.name}"
+        assert version in dependency.specifier, f"constraints.txt pins {version}, outside {dependency}"
+
+
+@pytest.mark.parametrize(
+    ("file", "constraints"),
+    [("Makefile", "constraints.txt"), ("deploy/Dockerfile", "/source/constraints.txt")],
+)
+def test_every_install_uses_the_pinned_versions(file, constraints):
+    installs = re.findall(r"^[^#\n]*pip install .*", (REPOSITORY / file).read_text(), re.MULTILINE)
+    assert installs
+    assert [line for line in installs if f"--constraint {constraints} " not in line] == []
+
+
+def test_changed_pins_reach_the_virtual_environment_and_the_image():
+    [inputs] = re.findall(r"^\.venv/installed:(.*)", (REPOSITORY / "Makefile").read_text(), re.MULTILINE)
+    assert "constraints.txt" in inputs.split()
+    assert "!constraints.txt" in (REPOSITORY / ".dockerignore").read_text().split()
+
+
+def test_the_image_turns_telemetry_off():
     assert TELEMETRY_OFF.items() <= image_environment().items()
 
 
