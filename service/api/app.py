@@ -5,22 +5,21 @@ from typing import Any
 
 from fastapi import Depends, FastAPI
 
-from dpl_core.spec.job import Job
-from dpl_core.spec.sweep import Sweep
 from service.api import jobs, monitoring, outputs, submission
 from service.api.context import Context, require_token
 from service.api.errors import PROBLEM_RESPONSE, answer_with_problems
 from service.api.observation import Observed
 from service.api.queries import require_known_query
+from service.kinds import KINDS
 
 
 class _Api(FastAPI):
     def openapi(self) -> dict[str, Any]:
         """Adds the documents' schemas, which no route declares since a body may be YAML."""
         document = super().openapi()
-        for shape in (Job, Sweep):
+        for shape in (kind.schema() for kind in KINDS.values()):
             schema = shape.model_json_schema(ref_template="#/components/schemas/{model}")
-            document["components"]["schemas"] |= {**schema.pop("$defs"), shape.__name__: schema}
+            document["components"]["schemas"] |= {**schema.pop("$defs", {}), shape.__name__: schema}
         return document
 
 
@@ -38,8 +37,8 @@ def create_app(context: Context) -> FastAPI:
         "responses": {"4XX": PROBLEM_RESPONSE, 503: PROBLEM_RESPONSE},
     }
     app.include_router(monitoring.router, **guarded)
-    app.include_router(submission.router, **guarded)
-    for kind, own_routers in {"jobs": [], "sweeps": [outputs.sweep_router], "plans": []}.items():
-        for router in (jobs.router, outputs.router, *own_routers):
-            app.include_router(router, prefix=f"/v1/{kind}", tags=[kind], **guarded)
+    for kind in KINDS.values():
+        for router in (submission.router_for(kind), jobs.router, outputs.router):
+            app.include_router(router, prefix=kind.route, tags=[f"{kind.name}s"], **guarded)
+    app.include_router(outputs.sweep_router, **guarded)
     return app

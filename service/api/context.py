@@ -11,7 +11,7 @@ from sqlalchemy import select
 from service.jobs.cluster import Cluster
 from service.jobs.database import Database
 from service.jobs.tables import JobRow
-from service.kinds import MARKS, Kind
+from service.kinds import KINDS, Kind
 from service.settings import Settings
 
 
@@ -41,19 +41,21 @@ async def require_token(
 
 
 async def _kind(request: Request) -> Kind:
-    """Jobs, sweeps and plans share their routes, each under its own prefix."""
-    return next(kind for kind in MARKS if request.url.path.startswith(f"/v1/{kind}s"))
+    """Returns the kind that the path names, since all kinds share the same route functions."""
+    return next(kind for kind in KINDS.values() if f"{request.url.path}/".startswith(f"{kind.route}/"))
 
 
 RouteKind = Annotated[Kind, Depends(_kind)]
 
 
 def find_job(service: Service, kind: RouteKind, job_id: Annotated[str, Path(alias="id")]) -> JobRow:
-    query = select(JobRow).where(JobRow.id == job_id, JobRow.kind == kind, ~JobRow.deleted)
+    query = select(JobRow).where(JobRow.id == job_id, JobRow.kind == kind.name, ~JobRow.deleted)
     with service.database() as session:
         job = session.scalar(query) if job_id.isalnum() else None
     if job is None:
-        raise HTTPException(404, f"there is no {kind} '{job_id}'; `dpl jobs` or GET /v1/{kind}s lists them")
+        raise HTTPException(
+            404, f"there is no {kind.name} '{job_id}'; `dpl jobs` or GET {kind.route} lists them"
+        )
     return job
 
 

@@ -25,7 +25,7 @@ def list_jobs(
     limit: Annotated[int, Query(ge=1, le=MAX_PAGE)] = 50,
 ) -> JobPage:
     """Newest first."""
-    query = select(JobRow).where(JobRow.kind == kind, ~JobRow.deleted)
+    query = select(JobRow).where(JobRow.kind == kind.name, ~JobRow.deleted)
     if state:
         query = query.where(JobRow.state == state)
     if cursor:

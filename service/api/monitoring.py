@@ -4,7 +4,6 @@ import shutil
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import get_args
 
 import httpx
 from fastapi import APIRouter, HTTPException
@@ -17,7 +16,7 @@ from service.api.context import Context, Service
 from service.jobs.attempts import held_by, open_attempts
 from service.jobs.database import OUTAGES
 from service.jobs.tables import UNMIRRORED, JobRow, State
-from service.kinds import Kind
+from service.kinds import KINDS
 from service.metrics import REGISTRY
 
 probes = APIRouter(tags=["health"])
@@ -67,7 +66,7 @@ class _Readings:
             counts = {(state, kind): count for state, kind, count in session.execute(by_state)}
             behind = session.scalars(select(func.count()).select_from(JobRow).where(UNMIRRORED)).one()
         jobs = GaugeMetricFamily("dpl_jobs", "Jobs and sweeps", labels=["kind", "state"])
-        for kind in get_args(Kind):
+        for kind in KINDS:
             for state in State:
                 jobs.add_metric([kind, state], counts.get((state, kind), 0))
         yield jobs

@@ -11,19 +11,18 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import FileResponse, PlainTextResponse, Response, StreamingResponse
 
 from dpl_core.spec.sweep import Sweep
-from dpl_core.store.folders import JobFolder
-from dpl_core.sweeps.folder import TRIAL_FILE, SweepFolder
+from dpl_core.sweeps.folder import SweepFolder
 from dpl_core.sweeps.formats import FORMATS
 from dpl_core.sweeps.table import build_table
 from service.api.context import Context, FoundJob, RouteKind, Service, find_job
 from service.api.schemas import EventPage
 from service.jobs.database import OUTAGES
 from service.jobs.history import CURSOR_PATTERN, START, events_after
-from service.jobs.tables import ENDED
-from service.kinds import Kind
+from service.jobs.tables import ENDED, JobRow
+from service.kinds import KINDS, Kind
 
 router = APIRouter(prefix="/{id}")
-sweep_router = APIRouter(prefix="/{id}")
+sweep_router = APIRouter(prefix="/v1/sweeps/{id}", tags=["sweeps"])
 
 MAX_EVENTS = 1000
 MAX_LOG_BYTES = 2**20
@@ -86,12 +85,12 @@ def get_logs(service: Service, job: FoundJob, offset: Annotated[int, Query(ge=0,
 
 @router.get("/artifacts")
 def list_artifacts(service: Service, job: FoundJob) -> dict[str, list[str]]:
-    return {"items": list(_artifacts(service, job.id))}
+    return {"items": list(_artifacts(service, job))}
 
 
 @router.get("/artifacts/{path:path}", response_class=FileResponse)
 def get_artifact(service: Service, job: FoundJob, path: str) -> Response:
-    artifacts = _artifacts(service, job.id)
+    artifacts = _artifacts(service, job)
     if path not in artifacts:
         raise HTTPException(
             404,
@@ -109,18 +108,11 @@ def get_table(
     return Response(FORMATS[format].write(table), media_type=FORMATS[format].media_type)
 
 
-def _outputs(folder: JobFolder) -> list[Path]:
-    return [folder.result, folder.report, folder.scores, folder.choices, *sorted(folder.model.glob("*"))]
-
-
-def _artifacts(service: Context, job_id: str) -> dict[str, Path]:
+def _artifacts(service: Context, job: JobRow) -> dict[str, Path]:
     """A request only picks from this list, so no spelling of a path can reach another file."""
-    folder = SweepFolder(service.settings.job_folder(job_id).path)
-    paths = [*_outputs(folder), *(folder.table(each.suffix) for each in FORMATS.values())]
-    for trial in (folder.trial(record.id) for record in folder.records()):
-        paths += [trial.path / TRIAL_FILE, trial.log, *_outputs(trial)]
+    folder = service.settings.job_folder(job.id)
     return {
         path.relative_to(folder.path).as_posix(): path
-        for path in paths
+        for path in KINDS[job.kind].artifacts(folder)
         if path.is_file() and path.resolve().is_relative_to(folder.path.resolve())
     }

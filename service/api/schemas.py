@@ -5,12 +5,10 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
-from dpl_core.spec.documents import merge
 from dpl_core.store.files import read_json
-from dpl_core.sweeps.folder import SweepFolder
 from service.api.context import Context
 from service.jobs.tables import JobRow, State
-from service.kinds import Kind
+from service.kinds import KINDS
 from workers.attempt import Placement
 
 
@@ -39,7 +37,7 @@ class Tracking(BaseModel):
 
 class JobView(BaseModel):
     id: str
-    kind: Kind
+    kind: str = Field(json_schema_extra={"enum": list(KINDS)})
     name: str
     state: State
     created_at: datetime
@@ -70,8 +68,8 @@ class EventPage(BaseModel):
 
 
 def job_view(service: Context, job: JobRow) -> JobView:
-    folder, is_sweep = SweepFolder(service.settings.job_folder(job.id).path), job.kind == "sweep"
-    result = folder.table("json") if is_sweep else folder.result
+    kind, folder = KINDS[job.kind], service.settings.job_folder(job.id)
+    result = kind.result_file(folder)
     page = f"{service.mlflow_url}/#/experiments/{job.mlflow_experiment_id}/runs/{job.mlflow_run_id}"
     page += "?workflowType=machine_learning"  # Else the UI opens in its view for language models.
     progress = folder.events.latest("progress", job.log_offset) if job.state != State.QUEUED else None
@@ -81,9 +79,6 @@ def job_view(service: Context, job: JobRow) -> JobView:
         progress["step"] = progress["steps"]
     if progress and job.state == State.PAUSED and "key" in progress:  # Its last steps sent no event.
         progress["step"] = max(progress["step"], service.settings.store.saved_step(progress["key"]))
-    fixed: dict[str, Any] = (
-        read_json(folder.choices) if folder.choices.exists() else {"settings": {}, "choices": []}
-    )
     return JobView(
         id=job.id,
         kind=job.kind,
@@ -103,11 +98,8 @@ def job_view(service: Context, job: JobRow) -> JobView:
             tracking_uri=service.mlflow_url,
             run_id=job.mlflow_run_id,
             url=page if job.mlflow_run_id else None,
-            up_to_date=(job.mirrored_version == job.version and not job.mlflow_error) or job.kind == "plan",
+            up_to_date=(job.mirrored_version == job.version and not job.mlflow_error) or not kind.mirror,
             error=job.mlflow_error,
         ),
-        job=job.document["job"] if is_sweep else merge(job.document, fixed["settings"]),
-        choices=fixed["choices"],
-        sweep={key: value for key, value in job.document.items() if key != "job"} if is_sweep else None,
-        workload=read_json(folder.workload) if folder.workload.exists() else None,
+        **kind.view(job.document, folder),
     )

@@ -64,7 +64,7 @@ class Client:
     def on_job(self, method: str, job_id: str, action: str = "", **options: Any) -> httpx.Response:
         if not job_id.isalnum():
             raise InputError(f"'{job_id}' is not a job's id; `dpl jobs` lists them")
-        return self.request(method, f"/v1/{kind_of(job_id)}s/{quote(job_id)}{action}", **options)
+        return self.request(method, f"{kind_of(job_id).route}/{quote(job_id)}{action}", **options)
 
     def newest(self, route: str, count: int) -> list[Document]:
         items: list[Document] = []

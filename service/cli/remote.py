@@ -1,5 +1,6 @@
 """The commands that talk to a service."""
 
+import pkgutil
 import time
 from datetime import datetime
 from typing import TYPE_CHECKING, Annotated
@@ -7,17 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from service.cli.options import AsJson, Follow, JobFile, JobId, Overrides
-from service.cli.terminal import (
-    Document,
-    print_json,
-    print_table,
-    report,
-    say,
-    show_plan,
-    show_result,
-    show_table,
-    time_left,
-)
+from service.cli.terminal import Document, print_json, print_table, report, say, time_left
+from service.kinds import KINDS
 
 if TYPE_CHECKING:
     from service.cli.client import Client
@@ -45,7 +37,7 @@ def jobs(
 ) -> None:
     """List the service's jobs and sweeps."""
     client = connect()
-    items = [item for route in ("/v1/jobs", "/v1/sweeps") for item in client.newest(route, limit)]
+    items = [item for kind in KINDS.values() if kind.is_listed for item in client.newest(kind.route, limit)]
     items.sort(key=lambda item: datetime.fromisoformat(item["created_at"]), reverse=True)
     report({"items": items[:limit]}, as_json, _show_jobs)
 
@@ -151,11 +143,9 @@ def _show_job(job: Document) -> None:
         say(job["workload"]["summary"])
     if job["error"]:
         say(f"\n{job['error']['message']}\n")
-    if job["result"] and job["kind"] == "plan":
-        show_plan(job["result"])
-    elif job["result"]:
+    if job["result"] and (show_result := KINDS[job["kind"]].show_result):
         say()
-        (show_table if job["sweep"] else show_result)(job["result"], job["folder"])
+        pkgutil.resolve_name(show_result)(job["result"], job["folder"])
     if job["mlflow"]["url"]:
         say(f"MLflow  {job['mlflow']['url']}")
     if job["mlflow"]["error"]:

@@ -70,7 +70,7 @@ def show_result(result: Document, folder: str) -> None:
     say(f"\nReport  {folder}/report.html\nResult  {folder}/result.json\nModel   {folder}/model")
 
 
-def show_plan(plan: Document) -> None:
+def show_plan(plan: Document, _folder: str = "") -> None:
     import yaml
 
     say(yaml.safe_dump(plan["job"], sort_keys=False, default_flow_style=None, allow_unicode=True, width=200))

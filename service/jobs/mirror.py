@@ -4,6 +4,7 @@ A job's `mirrored_version` moves only when MLflow has all of it: metrics, state 
 """
 
 import logging
+import pkgutil
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -15,16 +16,14 @@ from filelock import FileLock, Timeout
 from sqlalchemy import select, update
 
 from dpl_core.errors import WorkError
-from dpl_core.sweeps.folder import SweepFolder
 from service.jobs import transitions
 from service.jobs.database import OUTAGES, Database
 from service.jobs.mirror_audit import audit
 from service.jobs.tables import UNMIRRORED, AttemptRow, JobRow, State
+from service.kinds import KINDS
 from service.settings import Settings
 from workers.attempt import OUTCOME
-from workers.tracking.job import JobMirror
-from workers.tracking.runs import open_run, restore_run, set_state
-from workers.tracking.sweep import SweepMirror
+from workers.tracking.runs import RunMirror, open_run, restore_run, set_state
 
 logger = logging.getLogger(__name__)
 
@@ -42,7 +41,7 @@ class Tries:
     """How the mirroring of one version of a job stands. A change of state, or a restart, begins anew."""
 
     version: int
-    run: JobMirror | SweepMirror | None = None
+    run: RunMirror | None = None
     state_is_set: bool = False
     refusals: int = 0  # Failures while MLflow answers.
     outages: int = 0
@@ -76,7 +75,7 @@ class Mirror:
         known, self.tries = self.tries, {}
         wanted = []
         for job in sorted(jobs | running, key=lambda job: job.number):
-            if job.kind == "plan":  # It has no run.
+            if not KINDS[job.kind].mirror:
                 self._record(job, mirrored_version=job.version)
                 continue
             is_known = job.id in known and known[job.id].version == job.version
@@ -159,7 +158,7 @@ class Mirror:
         deadline = time.monotonic() + FAILING_UPLOAD_SECONDS
         assert run
         try:
-            if job.deleted and isinstance(run, JobMirror) and run.lacks_model():
+            if job.deleted and run.lacks_model():
                 offset = 0
             for end, event in run.folder.events.read(offset):
                 if end > job.mirrored_offset or (cause and time.monotonic() > deadline):
@@ -174,7 +173,7 @@ class Mirror:
         self._record(job, uploaded_offset=offset)
         return cause
 
-    def _open(self, job: JobRow) -> JobMirror | SweepMirror:
+    def _open(self, job: JobRow) -> RunMirror:
         """Restores the job's run if it was deleted, and starts it again if MLflow has lost it."""
         experiment_id, run_id = job.mlflow_experiment_id, job.mlflow_run_id
         if not (experiment_id and run_id and restore_run(self.client, run_id)):
@@ -184,10 +183,9 @@ class Mirror:
             ids = {"mlflow_experiment_id": experiment_id, "mlflow_run_id": run_id}
             self._record(job, **ids, mirrored_offset=0, uploaded_offset=0)
             self.tries[job.id].state_is_set = False
+        run_mirror = pkgutil.resolve_name(str(KINDS[job.kind].mirror))
         folder = self.settings.job_folder(job.id)
-        if job.kind == "sweep":
-            return SweepMirror(self.client, experiment_id, run_id, SweepFolder(folder.path))
-        return JobMirror(self.client, experiment_id, run_id, job.document, folder, self.settings.store)
+        return run_mirror(self.client, experiment_id, run_id, job.document, folder, self.settings.store)
 
     def _is_due(self, tries: Tries) -> bool:
         return tries.refusals < MAX_TRIES and self.clock() >= tries.due

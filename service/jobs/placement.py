@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 
 from dpl_core.spec.job import Resources
-from dpl_core.spec.sweep import Sweep
 from service.jobs.cluster import Node
+from service.jobs.tables import JobRow
+from service.kinds import KINDS
 from workers.attempt import Placement
 
 CPUS_PER_GPU = 8  # At most, for loading data.
@@ -23,11 +24,14 @@ def place(resources: Resources, nodes: Sequence[Node]) -> Placement:
     return Placement(device=device, workers=resources.workers, cpus=resources.cpus or cpus)
 
 
-def place_sweep(sweep: Sweep, one: Placement, nodes: Sequence[Node]) -> Placement:
-    """As many trials at once as the cluster has room for. A search's seeds run in turn."""
-    trials = sweep.variant_count() if sweep.search else sweep.trial_count()
-    copies = min(sweep.parallel or trials, trials, _room(one, nodes) // one.workers)
-    return one.model_copy(update={"copies": max(1, copies)})
+def place_job(job: JobRow, nodes: Sequence[Node]) -> Placement:
+    """Returns what to reserve for the job's next attempt."""
+    kind = KINDS[job.kind]
+    resources = kind.resources(job.document)
+    if job.placement and job.placement["device"] == "cuda":  # It waits for lost GPUs to be replaced.
+        resources = resources.model_copy(update={"device": "cuda"})
+    asked = place(resources, nodes)
+    return kind.reservation(job.document, asked, _room(asked, nodes) // asked.workers)
 
 
 def shortfall(placement: Placement, nodes: Sequence[Node]) -> str | None:

@@ -12,12 +12,12 @@ import httpx
 from sqlalchemy import delete, select
 
 from dpl_core.store.pins import unpin
-from dpl_core.sweeps.folder import SweepFolder
 from service.jobs.attempts import Follower
 from service.jobs.cluster import Cluster, trouble
 from service.jobs.database import Database
 from service.jobs.scheduler import Scheduler
 from service.jobs.tables import DELETED, AttemptRow, JobRow, TransitionRow
+from service.kinds import KINDS
 from service.metrics import RECONCILED_AT
 from service.settings import Settings
 
@@ -59,7 +59,7 @@ class Reconciler:
             if closed:
                 shutil.rmtree(folder.path, ignore_errors=True)
             else:  # A full disk may be what holds MLflow up, so `dpl gc` must not wait for it.
-                for each in (folder.path, *SweepFolder(folder.path).trials.glob("*")):
+                for each in (folder.path, *KINDS[job.kind].trial_folders(folder)):
                     unpin(self.settings.store, each)
             if closed and not folder.path.exists():
                 with self.database.begin() as session:

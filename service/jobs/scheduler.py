@@ -1,4 +1,8 @@
-"""Starts queued jobs as the cluster has room for them."""
+"""Starts queued jobs as the cluster has room for them.
+
+Starting a job writes its `Attempt` to a file, and records it in SQL. `service.jobs.attempts` then submits it
+to Ray, which runs `workers/driver.py` on that file.
+"""
 
 import shutil
 import time
@@ -11,14 +15,13 @@ import httpx
 from sqlalchemy import select
 
 from dpl_core.background import IdleTimer
-from dpl_core.spec.job import Resources
-from dpl_core.spec.sweep import Sweep
 from service.jobs import transitions
 from service.jobs.attempts import held_by, open_attempts
 from service.jobs.cluster import Cluster, Node, trouble
 from service.jobs.database import Database
-from service.jobs.placement import contention, place, place_sweep, shortfall
+from service.jobs.placement import contention, place_job, shortfall
 from service.jobs.tables import AttemptRow, JobRow, State
+from service.kinds import KINDS
 from service.settings import Settings
 from workers.attempt import Attempt, Placement
 from workers.retries import RetryBudget
@@ -56,7 +59,7 @@ class Scheduler:
         claims = [held_by(attempt, self.settings) for attempt in attempts]
         unfinished = {attempt.job_id for attempt in attempts}
         for job in queue:
-            placement = _placement(job, nodes)
+            placement = place_job(job, nodes)
             if lacking := shortfall(placement, nodes):
                 self._cannot_fit(job, lacking, for_good=self.cluster.embedded and bool(nodes))
             elif job.id in unfinished:
@@ -113,14 +116,11 @@ class Scheduler:
 
     def _attempt(self, job: JobRow, placement: Placement, nodes: Sequence[Node]) -> Attempt:
         settings, attempt_id = self.settings, f"dpl-{job.id}-{job.attempts + 1}-{uuid.uuid4().hex[:6]}"
-        wants_two = job.kind == "job" and Resources(**job.document["resources"]).side_by_side
+        kind = KINDS[job.kind]
+        wants_two = kind.has_parallel_branches and kind.resources(job.document).side_by_side
         return Attempt(
             id=attempt_id,
-            entry_point={
-                "job": "workers.job:drive_job",
-                "plan": "workers.job:drive_plan",
-                "sweep": "workers.sweep:run_sweep",
-            }[job.kind],
+            entry_point=kind.entry_point,
             document=job.document,
             placement=placement,
             folder=settings.job_folder(job.id).path,
@@ -147,14 +147,3 @@ class Scheduler:
             else:
                 claims.append(wanted)
                 folder.request.rename(folder.grant)
-
-
-def _placement(job: JobRow, nodes: Sequence[Node]) -> Placement:
-    sweep = Sweep(**job.document) if job.kind == "sweep" else None
-    resources = Resources(**(sweep.job if sweep else job.document)["resources"])
-    if job.placement and job.placement["device"] == "cuda":  # Its GPUs may yet be replaced.
-        resources = resources.model_copy(update={"device": "cuda"})
-    one = place(resources, nodes)
-    if job.kind == "plan":
-        return one.model_copy(update={"workers": 1})
-    return place_sweep(sweep, one, nodes) if sweep else one

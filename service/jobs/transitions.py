@@ -11,7 +11,7 @@ from sqlalchemy.orm import Session
 
 from service.jobs.database import Database
 from service.jobs.tables import ENDED, AttemptRow, JobRow, State, TransitionRow
-from service.kinds import MARKS, Kind
+from service.kinds import KINDS
 from workers.attempt import Placement
 
 logger = logging.getLogger(__name__)
@@ -26,11 +26,12 @@ class FullQueueError(Exception):
 
 
 def create(
-    database: Database, kind: Kind, document: dict[str, Any], idempotency_key: str | None, max_queued: int
+    database: Database, kind: str, document: dict[str, Any], idempotency_key: str | None, max_queued: int
 ) -> JobRow:
+    """Queues a job, for the `Scheduler` to start. A repeated idempotency key returns the earlier job."""
     now = time.time()
     row = JobRow(
-        id=MARKS[kind] + uuid.uuid4().hex[:12],
+        id=KINDS[kind].id_prefix + uuid.uuid4().hex[:12],
         kind=kind,
         idempotency_key=idempotency_key,
         document=document,

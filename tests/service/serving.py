@@ -126,7 +126,7 @@ class Served(Api):
 
 
 def route(job_id):
-    return f"/v1/{kind_of(job_id)}s/{job_id}"
+    return f"{kind_of(job_id).route}/{job_id}"
 
 
 def living(processes):

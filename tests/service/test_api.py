@@ -18,9 +18,9 @@ from dpl_core.sweeps.trials import resolve_sweep
 from service.cli.client import Client
 from service.embedded.processes import free_port
 from service.jobs import transitions
-from service.jobs.placement import contention, place, place_sweep, shortfall
+from service.jobs.placement import contention, place, place_job, shortfall
 from service.jobs.reconciler import Reconciler
-from service.jobs.tables import AttemptRow
+from service.jobs.tables import AttemptRow, JobRow
 from service.settings import Settings
 from tests.helpers import dpl, scene_job, write_job
 from workers.attempt import Placement
@@ -269,7 +269,7 @@ def test_a_sweep_runs_as_many_trials_at_once_as_fit(scenes):
     def copies(**keys):
         job = scene_job(scenes, resources={"device": "cuda", "workers": 2})
         sweep, nodes = resolve_sweep({"job": job, "table": "dpl-1", **keys}), [{"CPU": 32, "GPU": 8}]
-        placement = place_sweep(sweep, place(Resources(**job["resources"]), nodes), nodes)
+        placement = place_job(JobRow(kind="sweep", document=sweep.model_dump(mode="json")), nodes)
         return placement.copies, placement.total()["GPU"]
 
     assert [copies(), copies(seeds=[0, 1]), copies(parallel=1)] == [(3, 6), (4, 8), (1, 2)]

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from importlib.metadata import version
 from itertools import groupby
 from pathlib import Path
-from typing import Any
 
 import mlflow
 import numpy as np
@@ -17,10 +16,9 @@ import dpl_core
 from dpl_core.method.metrics import score, scored_indexes
 from dpl_core.store.events import Event
 from dpl_core.store.files import read_json
-from dpl_core.store.folders import JobFolder
 from dpl_core.store.models import read_description
-from dpl_core.store.stages import PICTURE, RECORD, Store
-from workers.tracking.runs import find_or_create, log_result, loss_metrics, metric, params, upload_result
+from dpl_core.store.stages import PICTURE, RECORD
+from workers.tracking.runs import RunMirror, log_result, loss_metrics, metric, params, upload_result
 
 MODEL_REQUIREMENTS = (
     "imagecodecs",
@@ -36,17 +34,10 @@ MODEL_REQUIREMENTS = (
 
 
 @dataclass
-class JobMirror:
-    client: Any
-    experiment_id: str
-    run_id: str
-    job: dict[str, Any]
-    folder: JobFolder
-    store: Store
+class JobMirror(RunMirror):
     stage_runs: dict[str, str] = field(default_factory=dict)
 
     def mirror(self, events: Sequence[Event]) -> None:
-        """Logs the events' parameters, metrics and tags. `upload` sends their artifacts."""
         wanted = (event for event in events if event["type"] != "progress")
         for (kind, _), group in groupby(wanted, lambda event: (event["type"], event.get("key"))):
             first, *rest = group
@@ -66,7 +57,6 @@ class JobMirror:
                     log_result(self.client, self.run_id, self.folder, first)
 
     def upload(self, event: Event) -> None:
-        """Sends the artifacts that an event announces."""
         match event["type"]:
             case "settled":
                 self.client.log_dict(self.run_id, {"choices": event["choices"]}, "choices.json")
@@ -79,12 +69,6 @@ class JobMirror:
                     _save_pyfunc(self.folder.model, Path(scratch, "model"))
                     self.client.log_artifacts(self.run_id, str(Path(scratch, "model")), "model")
 
-    def lacks_model(self) -> bool:
-        """Whether the job's model has a file of which the run has no whole copy."""
-        files = {(path.name, path.stat().st_size) for path in self.folder.model.glob("*") if path.is_file()}
-        copies = self.client.list_artifacts(self.run_id, "model/data/model") if files else []
-        return not files <= {(Path(copy.path).name, copy.file_size) for copy in copies}
-
     def _log_choices(self, event: Event) -> None:
         """MLflow lets no parameter change, so only the artifact follows a job whose data was replaced."""
         logged = self.client.get_run(self.run_id).data.params
@@ -94,10 +78,7 @@ class JobMirror:
     def _stage_run(self, event: Event) -> str:
         key = event["key"]
         if key not in self.stage_runs:
-            tags = {"mlflow.parentRunId": self.run_id, "dpl.stage": key}
-            self.stage_runs[key] = find_or_create(
-                self.client, self.experiment_id, event["stage"], event["time"], tags
-            )
+            self.stage_runs[key] = self.nested_run(event["stage"], event, {"dpl.stage": key})
         return self.stage_runs[key]
 
     def _log_losses(self, events: list[Event]) -> None:
@@ -116,12 +97,10 @@ class JobMirror:
                 name: value for name, value in record["summary"].items() if isinstance(value, int | float)
             }
             if "confusion" in record["summary"]:
-                classes = self.job["classes"]
-                scored = scored_indexes(classes, self.job["score_classes"])
-                # Not `miou`, so that sorting by that compares jobs alone.
-                figures["stage_miou"] = score(np.array(record["summary"]["confusion"]), classes, scored)[
-                    "miou"
-                ]
+                classes = self.document["classes"]
+                scored = scored_indexes(classes, self.document["score_classes"])
+                scores = score(np.array(record["summary"]["confusion"]), classes, scored)
+                figures["stage_miou"] = scores["miou"]  # Not `miou`, which sorts only whole jobs.
             metrics = [metric(name, value, event) for name, value in figures.items()]
             self.client.log_batch(run_id, metrics=metrics, params=params(record["recipe"]))
         self.client.set_tag(run_id, "dpl.cached", event["cached"])

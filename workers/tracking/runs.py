@@ -2,7 +2,9 @@
 
 import json
 import re
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +14,42 @@ from mlflow.exceptions import MlflowException
 from dpl_core.store.events import Event
 from dpl_core.store.files import read_json
 from dpl_core.store.folders import JobFolder
+from dpl_core.store.stages import Store
 
 MAX_PARAM_LENGTH = 6000
 RUN_STATUS = {"succeeded": "FINISHED", "failed": "FAILED", "cancelled": "KILLED", "stopped": "KILLED"}
 BY_CLASS = ("iou", "predicted_shares", "class_accuracy")
+
+
+@dataclass
+class RunMirror(ABC):
+    """Copies the events of one job, of any kind, into its MLflow run."""
+
+    client: Any
+    experiment_id: str
+    run_id: str
+    document: dict[str, Any]
+    folder: JobFolder
+    store: Store
+
+    @abstractmethod
+    def mirror(self, events: Sequence[Event]) -> None:
+        """Logs the events' parameters, metrics and tags."""
+
+    @abstractmethod
+    def upload(self, event: Event) -> None:
+        """Sends the artifacts that an event announces."""
+
+    def lacks_model(self) -> bool:
+        """Whether the job's model has a file of which the run has no whole copy."""
+        files = {(path.name, path.stat().st_size) for path in self.folder.model.glob("*") if path.is_file()}
+        copies = self.client.list_artifacts(self.run_id, "model/data/model") if files else []
+        return not files <= {(Path(copy.path).name, copy.file_size) for copy in copies}
+
+    def nested_run(self, name: str, event: Event, tags: dict[str, str]) -> str:
+        """Returns the id of the nested run with these tags, which is made if need be."""
+        tags = {"mlflow.parentRunId": self.run_id, **tags}
+        return _find_or_create(self.client, self.experiment_id, name, event["time"], tags)
 
 
 def open_run(
@@ -28,7 +62,7 @@ def open_run(
     experiment_id = experiment.experiment_id if experiment else client.create_experiment(experiment_name)
     # Without this the UI takes the experiment for one about language models, and hides the runs.
     client.set_experiment_tag(experiment_id, "mlflow.experimentKind", "custom_model_development")
-    run_id = find_or_create(client, experiment_id, document["name"], created_at, {"dpl.job": job_id})
+    run_id = _find_or_create(client, experiment_id, document["name"], created_at, {"dpl.job": job_id})
     client.log_batch(run_id, params=params(document))
     return experiment_id, run_id
 
@@ -124,7 +158,7 @@ def upload_result(client: Any, run_id: str, folder: JobFolder) -> None:
         client.log_artifact(run_id, str(path))
 
 
-def find_or_create(
+def _find_or_create(
     client: Any, experiment_id: str, name: str, started_at: float, tags: dict[str, str]
 ) -> str:
     query = " and ".join(f"tags.`{tag}` = '{value}'" for tag, value in tags.items())

@@ -1,9 +1,7 @@
 """A sweep in MLflow: a parent run with the table, and a nested run for each trial."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import groupby
-from typing import Any
 
 from dpl_core.spec.documents import merge
 from dpl_core.store.events import Event
@@ -11,7 +9,7 @@ from dpl_core.store.files import read_json
 from dpl_core.sweeps.folder import TRIAL_CHANGED, Record, SweepFolder
 from dpl_core.sweeps.formats import FORMATS
 from workers.tracking.runs import (
-    find_or_create,
+    RunMirror,
     log_result,
     loss_metrics,
     metric,
@@ -21,36 +19,31 @@ from workers.tracking.runs import (
 )
 
 
-@dataclass(frozen=True)
-class SweepMirror:
-    client: Any
-    experiment_id: str
-    run_id: str
-    folder: SweepFolder
+class SweepMirror(RunMirror):
+    @property
+    def sweep(self) -> SweepFolder:
+        return SweepFolder(self.folder.path)
 
     def mirror(self, events: Sequence[Event]) -> None:
-        """Logs the events' parameters, metrics and tags. `upload` sends their artifacts."""
         for event in events:
             if event["type"] == TRIAL_CHANGED and event["state"] != "waiting":
-                self._log_trial(self.folder.record(event["trial"]), event)
+                self._log_trial(self.sweep.record(event["trial"]), event)
             elif event["type"] == "planned":
                 self.client.set_tag(self.run_id, "mlflow.note.content", event["summary"])
 
     def upload(self, event: Event) -> None:
-        """Sends the artifacts that an event announces."""
         if event["type"] == TRIAL_CHANGED and event["state"] == "succeeded":
-            record = self.folder.record(event["trial"])
-            upload_result(self.client, self._trial_run(record, event), self.folder.trial(record.id))
+            record = self.sweep.record(event["trial"])
+            upload_result(self.client, self._trial_run(record, event), self.sweep.trial(record.id))
         elif event["type"] == "table_written":
             for each in FORMATS.values():
-                self.client.log_artifact(self.run_id, str(self.folder.table(each.suffix)))
+                self.client.log_artifact(self.run_id, str(self.sweep.table(each.suffix)))
 
     def _trial_run(self, record: Record, event: Event) -> str:
-        tags = {"mlflow.parentRunId": self.run_id, "dpl.trial": record.id}
-        return find_or_create(self.client, self.experiment_id, record.job["name"], event["time"], tags)
+        return self.nested_run(record.job["name"], event, {"dpl.trial": record.id})
 
     def _log_trial(self, record: Record, event: Event) -> None:
-        run_id, folder = self._trial_run(record, event), self.folder.trial(record.id)
+        run_id, folder = self._trial_run(record, event), self.sweep.trial(record.id)
         chosen = read_json(folder.choices)["settings"] if folder.choices.exists() else {}
         self.client.log_batch(run_id, params=params(merge(record.job, chosen) | {"variant": record.variant}))
         if event["state"] != "started":
