@@ -61,7 +61,6 @@ def pseudo_label(folder: Path, count: int) -> float:
     import torch
 
     from dpl_core.tasks.runner import run_stages
-    from dpl_core.training.checkpoints import CheckpointInterval
     from dpl_core.training.distributed import ProcessGroup
 
     job = job_over(folder, count)
@@ -71,13 +70,7 @@ def pseudo_label(folder: Path, count: int) -> float:
     store, group = Store(folder / "store"), ProcessGroup(torch.device("cpu"))
     for stage in (source, labels):
         started = time.monotonic()
-        run_stages(
-            [stage],
-            store,
-            group,
-            lambda *_, **__: None,
-            CheckpointInterval(job.checkpoint_seconds, job.checkpoint_steps),
-        )
+        run_stages([stage], store, group)
     return time.monotonic() - started
 
 

@@ -1,30 +1,119 @@
-"""A whole job: check, plan, stages, outputs. `dpl run` and the Ray driver differ only in where they run."""
+"""The one way through a job: list its data, plan it, complete its stages, write its outputs.
 
+`dpl run` and the service's driver both call `run_job`. They differ only in where the stages are computed.
+"""
+
+import hashlib
 import logging
-import shutil
+import os
 import time
-from collections.abc import Callable, Container
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
+import torch
+
+from dpl_core.background import IdleTimer
 from dpl_core.data.check.job import CheckProgress, JobData
 from dpl_core.data.check.manifest import fixed_data
-from dpl_core.errors import InputError
+from dpl_core.data.formats.listing import Roots
 from dpl_core.networks.weights import require_fitting_weights
 from dpl_core.plan.compile import Plan
+from dpl_core.plan.costs import stage_costs
 from dpl_core.plan.hardware import Hardware
 from dpl_core.plan.resolve import resolve_plan
 from dpl_core.report.outputs import write_outputs
 from dpl_core.report.scores import Result
 from dpl_core.spec.job import Job
 from dpl_core.store.folders import JobFolder
+from dpl_core.store.keys import Stage
+from dpl_core.store.leases import require_lease
 from dpl_core.store.pins import mark_finished, pin
 from dpl_core.store.stages import Store
-from dpl_core.tasks.progress import SECONDS_BETWEEN_EVENTS, Emit
-from dpl_core.tasks.runner import run_stages
+from dpl_core.tasks.progress import SECONDS_BETWEEN_EVENTS, RunProgress
+from dpl_core.tasks.runner import run_in_order
 from dpl_core.training.checkpoints import CheckpointInterval
+from dpl_core.training.devices import training_precision
 from dpl_core.training.distributed import ProcessGroup
 from dpl_core.training.memory import require_room
 
 logger = logging.getLogger(__name__)
+
+POLL_SECONDS = 1.0
+EXPIRY_SECONDS = 30.0  # A stage's lease is taken over after this long without a renewal.
+REMINDER_SECONDS = 60.0  # A long wait is reported again, since a job that writes no event is taken to hang.
+
+
+@dataclass(frozen=True)
+class JobRun:
+    """A planned job, with the store that gets its stages and the folder that gets its events and outputs."""
+
+    plan: Plan
+    store: Store
+    folder: JobFolder
+
+    def complete(self, stages: Sequence[Stage], start_workers: Callable[[Sequence[Stage]], None]) -> None:
+        """Gets the stages into the store. While another job computes the next one, this one has no workers.
+
+        `start_workers` calls `compute` on each worker, and returns when they have.
+        """
+        keys, unrenewed, reported = {stage.key for stage in stages}, IdleTimer(), None
+        stages = [stage for stage in self.plan.stages if stage.key in keys]  # In the plan's order.
+        while stage := next((stage for stage in stages if not self.store.has(stage)), None):
+            require_lease(self.folder.lease)
+            lease = self.store.lease(stage, self._owner)
+            if lease.acquire(expired=unrenewed.seconds((stage, lease.renewed_at())) > EXPIRY_SECONDS):
+                with lease.renewing():
+                    start_workers(stages)
+                continue
+            if reported != (wait := (stage, time.monotonic() // REMINDER_SECONDS)):
+                reported = wait
+                logger.info("%s: waiting for another job, which is computing it", stage.name)
+                self.report_wait(f"waiting for {stage.name}")
+            time.sleep(POLL_SECONDS)
+        self.compute(ProcessGroup(torch.device("cpu")), stages)  # Only reports what was found in the store.
+
+    def compute(self, group: ProcessGroup, stages: Sequence[Stage]) -> None:
+        """One worker's part in computing the stages, as far as no other job is at work on them."""
+        job, events = self.plan.job, self.folder.events
+        emit = events.append if group.is_main else lambda *_, **__: None
+        missing = [stage for stage in self.plan.stages if not self.store.has(stage)]
+        if not set(missing).isdisjoint(stages):
+            require_room(missing, group)  # Now, and not days later when such a stage's turn comes.
+            device, precision = (
+                group.device.type,
+                str(training_precision(group.device)).removeprefix("torch."),
+            )
+            logger.info("Training on %s in %s, with %d worker(s)", device, precision, group.world_size)
+            emit("device", device=device, precision=precision, workers=group.world_size)
+        cached = {stage.key for stage in self.plan.stages} - {stage.key for stage in missing}
+        earlier = (event for _, event in events.read()) if group.is_main else ()
+        run = RunProgress(emit, self.plan.stages, cached, earlier)
+        interval = CheckpointInterval(job.checkpoint_seconds, job.checkpoint_steps)
+        run_in_order(stages, self.store, group, interval, run, self._owner)
+
+    def conclude(self) -> Result:
+        """Writes the model, scores and report, once every stage is in the store."""
+        self.folder.events.report_progress("results", 1.0)
+        result = write_outputs(self.plan, self.store, self.folder)
+        self.folder.events.append("results_written")
+        mark_finished(self.store, self.folder.path)
+        logger.info("%s", result["verdict"])
+        return result
+
+    def report_wait(self, reason: str) -> None:
+        """Shows what the job waits for, with the share of its work that the store has."""
+        costs = stage_costs(self.plan.stages)
+        stored = sum(costs[stage.key] * self._share_stored(stage) for stage in self.plan.stages)
+        self.folder.events.report_progress(reason, round(stored / sum(costs.values()), 4), waiting=True)
+
+    def _share_stored(self, stage: Stage) -> float:
+        steps = stage.recipe.get("steps") or 1
+        return 1 if self.store.has(stage) else self.store.saved_step(stage.key) / steps
+
+    @property
+    def _owner(self) -> str:
+        """Stage leases belong to the job, so a new attempt has those of a dead one without waiting."""
+        return hashlib.sha256(os.fsencode(self.folder.path)).hexdigest()
 
 
 def run_job(
@@ -32,84 +121,45 @@ def run_job(
     store: Store,
     folder: JobFolder,
     hardware: Callable[[], Hardware],
-    execute: Callable[[Plan], None],
-    emit: Emit,
+    train: Callable[[JobRun], None],
+    roots: Roots = None,
 ) -> Result:
-    """Runs a job in this process. An unfinished one keeps its files; a finished one lists them anew."""
-    plan = plan_job(job, fixed_data(job, folder, None, check_progress(emit)), store, folder, hardware, emit)
-    execute(plan)
-    result = conclude_job(plan, store, folder, emit)
-    shutil.rmtree(folder.manifests)
-    return result
+    """`hardware` describes one worker, for `auto`. `train` completes the stages, as `train_here` does."""
+    run = plan_job(job, fixed_data(job, folder, roots, check_progress(folder)), store, folder, hardware)
+    train(run)
+    return run.conclude()
+
+
+def train_here(group: ProcessGroup, run: JobRun) -> None:
+    """Completes a job's stages in this process."""
+    run.complete(run.plan.stages, lambda stages: run.compute(group, stages))
 
 
 def plan_job(
-    job: Job, data: JobData, store: Store, folder: JobFolder, hardware: Callable[[], Hardware], emit: Emit
-) -> Plan:
+    job: Job, data: JobData, store: Store, folder: JobFolder, hardware: Callable[[], Hardware]
+) -> JobRun:
     plan, choices = resolve_plan(job, data, hardware, folder.choices)
-    require_fitting_weights(plan.job)
     for note in plan.data.findings["notes"]:
         logger.warning("%s", note)
     for choice in choices:
         logger.info("auto: %(setting)s = %(value)s (%(reason)s)", choice)
     if choices:
-        emit("settled", settings=plan.job.given_settings(), choices=choices)
+        folder.events.append("settled", settings=plan.job.given_settings(), choices=choices)
+    require_fitting_weights(plan.job)
     folder.path.mkdir(parents=True, exist_ok=True)
     pin(store, folder.path, plan.stages)
-    emit("planned", stages=len(plan.stages), cached=sum(map(store.has, plan.stages)))
-    return plan
+    folder.events.append("planned", stages=len(plan.stages), cached=sum(map(store.has, plan.stages)))
+    return JobRun(plan, store, folder)
 
 
-def conclude_job(plan: Plan, store: Store, folder: JobFolder, emit: Emit) -> Result:
-    emit("progress", stage="results", step=0, steps=1, fraction=1.0, eta_seconds=None)
-    result = write_outputs(plan, store, folder)
-    emit("results_written")
-    mark_finished(store, folder.path)
-    logger.info("%s", result["verdict"])
-    return result
-
-
-def execute_plan(
-    plan: Plan,
-    store: Store,
-    folder: JobFolder,
-    group: ProcessGroup,
-    emit: Emit,
-    only: Container[str] | None = None,
-) -> None:
-    missing = [stage for stage in plan.stages if not store.has(stage)]
-    if any(only is None or stage.key in only for stage in missing):
-        require_room(missing, group)  # Now, and not days later when such a stage's turn comes.
-    earlier_events = (event for _, event in folder.events.read()) if group.is_main else ()
-    report = emit if group.is_main else lambda *_, **__: None
-    interval = CheckpointInterval(plan.job.checkpoint_seconds, plan.job.checkpoint_steps)
-    run_stages(plan.stages, store, group, report, interval, earlier_events, only)
-
-
-def require_own_folder(folder: JobFolder) -> None:
-    """Refuses a folder in which a job would read, replace or move someone else's files."""
-    if folder.path.exists() and not folder.path.is_dir():
-        raise InputError(f"--out: {folder.path} is a file; give a folder")
-    logged = {event["type"] for _, event in folder.events.read()}
-    written_after = {
-        folder.events.path: "progress",
-        folder.choices: "settled",
-        **dict.fromkeys([folder.model, folder.result, folder.report, folder.scores], "planned"),
-    }
-    for path, kind in written_after.items():
-        if path.exists() and kind not in logged:
-            raise InputError(
-                f"--out: {path} is not from an earlier run and would be replaced; choose another folder"
-            )
-
-
-def check_progress(emit: Emit) -> CheckProgress:
+def check_progress(folder: JobFolder) -> CheckProgress:
+    """Makes the callback that reports the data check's progress as events."""
     emitted_at = float("-inf")
 
     def report(role: str, done: int, total: int) -> None:
         nonlocal emitted_at
         if time.monotonic() - emitted_at >= SECONDS_BETWEEN_EVENTS:
             emitted_at = time.monotonic()
-            emit("progress", stage=f"check/{role}", step=done, steps=total, fraction=0.0, eta_seconds=None)
+            folder.events.report_progress(f"check/{role}", 0.0, done, total)
 
     return report

@@ -17,7 +17,7 @@ from dpl_core.data.scenes import CLASSES
 from dpl_core.plan.compile import Plan
 from dpl_core.plan.hardware import Hardware
 from dpl_core.plan.resolve import resolve_plan
-from dpl_core.run import execute_plan, run_job
+from dpl_core.run import run_job, train_here
 from dpl_core.spec.documents import merge, resolve_job
 from dpl_core.store.folders import JobFolder
 from dpl_core.store.stages import Store
@@ -97,14 +97,14 @@ class Run:
 
 def finish(document, folder, hardware=TWO_CORES):
     store, out = Store(folder / "store"), JobFolder(folder / "out")
-    emit = out.events.append
     plans = []
 
-    def execute(plan):
-        plans.append(plan)
-        execute_plan(plan, store, out, CPU, emit)
+    def train(run):
+        plans.append(run.plan)
+        train_here(CPU, run)
 
-    result = run_job(resolve_job(document), store, out, lambda: hardware, execute, emit)
+    result = run_job(resolve_job(document), store, out, lambda: hardware, train)
+    shutil.rmtree(out.manifests)
     return Run(plans[0], store, out, result)
 
 

@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict
 
 from dpl_core.store.files import write_json
 from dpl_core.store.folders import JobFolder
+from dpl_core.store.leases import Lease
 
 OUTCOME = "attempt_ended"  # The event with `attempt` and `error`, which is null on success.
 
@@ -20,6 +21,8 @@ MOUNT = "Every Ray node needs the data roots and DPL_HOME at the same paths as t
 
 
 class Placement(BaseModel):
+    """The workers that the controller has reserved for an attempt."""
+
     model_config = ConfigDict(frozen=True)
 
     device: Literal["cuda", "mps", "cpu"]
@@ -41,22 +44,23 @@ class Placement(BaseModel):
 
 @dataclass(frozen=True)
 class AttemptFolder:
-    """What belongs to one attempt alone. The controller removes it when the attempt has ended."""
+    """The files of one attempt alone. The controller removes them when the attempt has ended."""
 
     path: Path
 
     @property
-    def lease(self) -> Path:
-        """The `Attempt`. The controller takes it away to stop the attempt, and to keep it from writing."""
+    def file(self) -> Path:
+        """The `Attempt` as JSON, which the driver is started with."""
         return self.path / "attempt.json"
 
     @property
-    def heartbeat(self) -> Path:
-        return self.path / "heartbeat"
+    def lease(self) -> Lease:
+        """The right to write to the job's folder. The controller revokes it to stop the attempt."""
+        return Lease(self.path / "lease", owner=self.path.name)
 
     @property
     def request(self) -> Path:
-        """For a second set of workers. The controller renames it to `grant`, or refuses by removing it."""
+        """Asks for a second set of workers. The controller renames it to `grant`, or removes it."""
         return self.path / "request"
 
     @property
@@ -65,6 +69,8 @@ class AttemptFolder:
 
 
 class Attempt(BaseModel):
+    """One try at a job: all that its driver needs to know."""
+
     model_config = ConfigDict(frozen=True)
 
     id: str
@@ -82,7 +88,9 @@ class Attempt(BaseModel):
 
     def grant(self) -> None:
         """Writes the attempt's file for its driver, and gives it the lease."""
-        write_json(self.own.lease, self.model_dump(mode="json"))
+        write_json(self.own.file, self.model_dump(mode="json"))
+        self.own.lease.acquire()
+        os.utime(self.own.lease.path, (0, 0))  # The driver has yet to renew it.
 
     @property
     def job_folder(self) -> JobFolder:

@@ -1,4 +1,4 @@
-"""What Ray Train's controller imports. Without torch, it starts several seconds sooner."""
+"""The part of a worker that Ray Train's controller imports too. It avoids torch, to start sooner."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -20,6 +20,6 @@ class OneMachineConfig(BackendConfig):
 
 
 def work(config: dict[str, Any]) -> None:
-    from workers.worker import train_claimed
+    from workers.worker import compute_stages
 
-    train_claimed(config)
+    compute_stages(**config)

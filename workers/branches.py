@@ -11,28 +11,27 @@ import ray
 from dpl_core.errors import StoppedError
 from dpl_core.plan.compile import Plan
 from dpl_core.plan.stages import is_training
+from dpl_core.run import JobRun
 from dpl_core.store.keys import Stage, with_inputs
-from dpl_core.store.stages import Store
 from workers.attempt import Attempt, AttemptFolder
-from workers.train import Trainer
+from workers.train import complete_on_ray
 
 logger = logging.getLogger(__name__)
 
 ANSWER_SECONDS = 10  # Without a controller, the paths train in turn.
 
 
-def train_on_ray(plan: Plan, attempt: Attempt) -> None:
-    trainer, store = Trainer(plan, attempt), Store(attempt.store)
-    for pair in _independent_paths(plan) if attempt.side_by_side else ():
-        if not any(map(store.has, pair)):
-            earlier = plan.stages[: min(map(plan.stages.index, pair))]
-            trainer.complete(with_inputs([*earlier, *pair[0].inputs(), *pair[1].inputs()]))
+def train_on_ray(attempt: Attempt, run: JobRun) -> None:
+    stages = run.plan.stages
+    for pair in _independent_paths(run.plan) if attempt.side_by_side else ():
+        if not any(map(run.store.has, pair)):
+            earlier = stages[: min(map(stages.index, pair))]
+            complete_on_ray(run, attempt, with_inputs([*earlier, *pair[0].inputs(), *pair[1].inputs()]))
             with _second_set_of_workers(attempt.own) as granted:
                 if granted:
                     logger.info("%s and %s train side by side", *(stage.name for stage in pair))
-                    _side_by_side(plan, attempt, pair)
-                    trainer.reported |= {stage.key for stage in pair}
-    trainer.complete(plan.stages)
+                    _side_by_side(run, attempt, pair)
+    complete_on_ray(run, attempt, stages)
 
 
 def _independent_paths(plan: Plan) -> Iterator[tuple[Stage, Stage]]:
@@ -55,14 +54,14 @@ def _second_set_of_workers(own: AttemptFolder) -> Iterator[bool]:
         own.grant.unlink(missing_ok=True)
 
 
-def _side_by_side(plan: Plan, attempt: Attempt, stages: Sequence[Stage]) -> None:
-    """A failure does not wait for the other path. A pause does, so that both keep their last step."""
+def _side_by_side(run: JobRun, attempt: Attempt, stages: Sequence[Stage]) -> None:
+    """Trains the stages at once. A failure ends both; a pause waits, so that each keeps its last step."""
     ray.init(address="auto", ignore_reinit_error=True)
     pool = ThreadPoolExecutor(len(stages))
-    runs = [pool.submit(Trainer(plan, attempt).complete, [stage]) for stage in stages]
+    branches = [pool.submit(complete_on_ray, run, attempt, [stage]) for stage in stages]
     pool.shutdown(wait=False)
-    for run in as_completed(runs):
-        if not isinstance(run.exception(), StoppedError):
-            run.result()
-    for run in runs:
-        run.result()
+    for branch in as_completed(branches):
+        if not isinstance(branch.exception(), StoppedError):
+            branch.result()
+    for branch in branches:
+        branch.result()

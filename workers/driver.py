@@ -1,6 +1,7 @@
 """The entry point of one attempt's Ray job: `python -m workers.driver ATTEMPT.json`.
 
-It imports little until its heartbeat has begun.
+It renews the attempt's lease, calls the attempt's entry point (for a job, `workers.job.drive_job`) and
+records the outcome. Heavy imports wait until the lease is being renewed.
 """
 
 import logging
@@ -10,28 +11,30 @@ import socket
 import sys
 from pathlib import Path
 
-from dpl_core.errors import FULL_DISK, InputError, InterruptionError, StoppedError, explained, shortage
-from dpl_core.store.heartbeats import beating
+from dpl_core.errors import FULL_DISK, InputError, InterruptionError, StoppedError, shortage
+from dpl_core.store.leases import require_lease
 from workers.attempt import DISK_FULL, HOME_UNSEEN, OUTCOME, Attempt
-from workers.logs import log_failure, log_to
+from workers.logs import log_to
 from workers.stalls import ending_if_stalled
 
 logger = logging.getLogger("workers.driver")
 
 
-def main(lease: Path) -> int:
+def main(file: Path) -> int:
     try:
-        attempt = Attempt.model_validate_json(lease.read_bytes())
+        attempt = Attempt.model_validate_json(file.read_bytes())
         log_to(attempt.job_folder.log)
     except (FileNotFoundError, PermissionError) as error:
         print(f"node {socket.gethostname()} cannot use {error.filename}: {error.strerror}", flush=True)
         return HOME_UNSEEN
     try:
-        # More patient than the watches within, so that it ends only the waits that none of those covers.
-        with beating([attempt.own.heartbeat]), ending_if_stalled(attempt, patience=3):
+        with (
+            attempt.own.lease.renewing(),
+            ending_if_stalled(attempt.job_folder.events, attempt.stall_seconds),
+        ):
+            require_lease(attempt.own.lease)
             error_document = _drive(attempt)
             attempt.job_folder.events.append(OUTCOME, attempt=attempt.id, error=error_document)
-        attempt.own.heartbeat.unlink(missing_ok=True)  # So that the controller looks at once.
     except StoppedError:
         logger.info("Attempt %s stopped", attempt.id)
         return 0
@@ -43,18 +46,18 @@ def main(lease: Path) -> int:
 
 
 def _drive(attempt: Attempt) -> dict[str, str] | None:
-    from workers.failures import as_interruption
+    """Returns the job's `error`, or None on success."""
+    from workers.failures import logged_failure
 
     logger.info("Attempt %s started on %s", attempt.id, socket.gethostname())
     try:
-        with as_interruption():
-            pkgutil.resolve_name(attempt.entry_point)(attempt)
+        pkgutil.resolve_name(attempt.entry_point)(attempt)
     except StoppedError:
         raise
     except Exception as error:
-        log_failure(error)
+        failure = logged_failure(error)
         kinds = {InputError: "input", InterruptionError: "interruption"}
-        return {"kind": kinds.get(type(error), "work"), "message": str(explained(error))}
+        return {"kind": kinds.get(type(failure), "work"), "message": str(failure)}
     return None
 
 

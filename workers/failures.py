@@ -1,51 +1,41 @@
-"""Telling what died under a job, which is worth another try, from what would fail again."""
+"""Tells an interruption, which is worth another try, from a failure that would only happen again."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import logging
 from typing import Any
 
 from ray.exceptions import OutOfMemoryError, RayError
-from ray.train import TrainingFailedError
-from ray.train.v2._internal.exceptions import WorkerGroupStartupTimeoutError
 
-from dpl_core.errors import (
-    OUT_OF_MEMORY,
-    InputError,
-    InterruptionError,
-    WorkError,
-    explained,
-    raise_if_storage_failed,
-)
+from dpl_core.errors import OUT_OF_MEMORY, UNEXPECTED, InputError, InterruptionError, WorkError, explained
 
+logger = logging.getLogger(__name__)
+
+# How torch says that a worker's peer, loader process or GPU has died.
 PASSING = ("gloo/transport", "DataLoader worker (pid", "ECC error")
 NO_NODE = "no node had room for its workers within DPL_STALL_SECONDS (see `ray status`, and DPL_AUTOSCALE)"
 
 
-@contextmanager
-def as_interruption() -> Iterator[None]:
-    """Turns the errors of Ray, and of the storage, into ours."""
-    try:
-        yield
-    except TrainingFailedError as error:
-        raise _real_cause(error) from None
-    except OutOfMemoryError:
-        raise WorkError(OUT_OF_MEMORY) from None
-    except (RayError, ConnectionError) as error:
-        raise InterruptionError(f"Ray failed under the job ({type(error).__name__})") from None
-    except (InputError, OSError) as error:
-        raise_if_storage_failed(error)
-        raise
+def logged_failure(error: Exception) -> Exception:
+    """Logs an error, with a traceback only if it is a bug, and returns it as one that can be shown."""
+    from_ray = None if isinstance(error, InputError | WorkError) else _on_ray(error)
+    failure = from_ray or explained(error)
+    is_bug = failure is not error and UNEXPECTED in str(failure)
+    logger.error("%s", failure, exc_info=error if is_bug else None)
+    return failure
 
 
-def worker_failure(error: Exception) -> WorkError:
-    """A worker can fail through no fault of the job's: its peer, its loader or its GPU has died."""
+def _on_ray(error: Exception) -> Exception | None:
+    if isinstance(error, OutOfMemoryError):
+        return WorkError(OUT_OF_MEMORY)
+    if isinstance(error, RayError | ConnectionError):
+        return InterruptionError(f"Ray failed under the job ({type(error).__name__})")
     if type(error).__name__.startswith("Dist") or any(sign in str(error) for sign in PASSING):
         return InterruptionError(f"a training worker was cut off ({str(error).strip()[:300]})")
-    return WorkError(str(explained(error)))
+    return None
 
 
-def _real_cause(error: Any) -> Exception:
-    if isinstance(getattr(error, "controller_failure", None), WorkerGroupStartupTimeoutError):
+def real_cause(error: Any) -> Exception:
+    """Picks, from all that went wrong in a Train run, the failure that caused the others."""
+    if "Timeout" in type(getattr(error, "controller_failure", None)).__name__:
         return InterruptionError(NO_NODE)
     failures = getattr(error, "worker_failures", {}).values()
     for failure in failures:

@@ -1,13 +1,11 @@
-"""The job's log file, which the driver and the leading worker write."""
+"""The job's log file, which the driver and the main worker write."""
 
 import logging
 from pathlib import Path
 
-from dpl_core.errors import InputError, WorkError, explained
-
 
 def log_to(path: Path) -> None:
-    """From now on, and in place of any earlier file."""
+    """Sends this process's log to a job's file from now on, in place of any earlier one."""
     handler = logging.FileHandler(path, encoding="utf-8", errors="backslashreplace")
     handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)-7s %(message)s", "%Y-%m-%d %H:%M:%S"))
     for name in ("dpl_core", "workers"):
@@ -16,10 +14,3 @@ def log_to(path: Path) -> None:
             earlier.close()
         logger.handlers = [handler]
         logger.setLevel(logging.INFO)
-
-
-def log_failure(error: Exception) -> None:
-    """Only a bug gets a traceback."""
-    logging.getLogger(__name__).error(
-        "%s", str(explained(error)), exc_info=not isinstance(error, InputError | WorkError)
-    )

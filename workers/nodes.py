@@ -1,6 +1,5 @@
-"""What a job asks of a Ray node before it trains there."""
+"""Checks that a Ray node has a job's files and device, and runs small tasks on one."""
 
-import logging
 import os
 import socket
 from collections.abc import Callable, Iterable, Iterator
@@ -11,23 +10,35 @@ from typing import TypeVar
 import ray
 import torch
 
-from dpl_core.data.check.job import JobData
+from dpl_core.data.check.job import JobData, path_problems
+from dpl_core.data.check.manifest import fixed_data
 from dpl_core.data.formats.listing import is_accessible
-from dpl_core.errors import WorkError
+from dpl_core.errors import InputError, WorkError
 from dpl_core.plan.hardware import Hardware
+from dpl_core.run import check_progress
 from dpl_core.spec.job import Job
 from dpl_core.training.devices import hardware_of, local_device
-from workers.attempt import MOUNT, Placement
-
-logger = logging.getLogger(__name__)
+from workers.attempt import MOUNT, Attempt, Placement
 
 Answer = TypeVar("Answer")
 
 
-def on_a_worker(placement: Placement, work: Callable[[torch.device], Answer]) -> Answer:
-    """With one worker's resources, since the driver's node may have no GPU."""
+def checked_data(job: Job, attempt: Attempt) -> JobData:
+    require_paths_on_this_node(job, attempt)
+    return fixed_data(job, attempt.job_folder, attempt.data_roots, check_progress(attempt.job_folder))
+
+
+def require_paths_on_this_node(job: Job, attempt: Attempt) -> None:
+    """Names a node that lacks paths which the service saw at submission."""
+    if not attempt.single_machine and (problems := path_problems(job, attempt.data_roots)):
+        raise InputError(*(f"on node {socket.gethostname()}, {problem}" for problem in problems), MOUNT)
+
+
+def on_a_worker(attempt: Attempt, activity: str, work: Callable[[torch.device], Answer]) -> Answer:
+    """Calls `work` with one worker's resources, since the driver's node may have no GPU."""
+    placement = attempt.placement
+    attempt.job_folder.events.report_progress(activity, 0.0, waiting=True)
     ray.init(address="auto", ignore_reinit_error=True)
-    logger.info("Waiting for Ray to start a worker with %d CPU(s) on %s", placement.cpus, placement.device)
     needs = {"num_cpus": placement.cpus, "num_gpus": int(placement.device == "cuda")}
     try:
         return ray.get(ray.remote(**needs, max_calls=1)(_on_device).remote(placement, work))
@@ -40,8 +51,9 @@ def _on_device(placement: Placement, work: Callable[[torch.device], Answer]) -> 
     return work(local_device(placement.device))
 
 
-def hardware_on_ray(placement: Placement, workers: int) -> Hardware:
-    return on_a_worker(placement, partial(hardware_of, cores=placement.cpus, workers=workers))
+def hardware_on_ray(attempt: Attempt, workers: int) -> Hardware:
+    describe = partial(hardware_of, cores=attempt.placement.cpus, workers=workers)
+    return on_a_worker(attempt, "waiting for a worker, to see its hardware", describe)
 
 
 def require_assigned_gpu(placement: Placement) -> None:
@@ -53,7 +65,7 @@ def require_assigned_gpu(placement: Placement) -> None:
 
 
 def require_own_files(written: Iterable[Path]) -> None:
-    """Files that this attempt made elsewhere, which a look-alike folder on this node would lack."""
+    """Checks for files that this attempt made on another node, which a look-alike folder would lack."""
     _require_access(written, os.R_OK | os.W_OK)
 
 

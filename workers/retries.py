@@ -11,6 +11,8 @@ _DEATHS = ("died", "was killed", "was cut off", "was restarted", "heartbeat stop
 
 @dataclass(frozen=True)
 class RetryBudget:
+    """The one retry rule: five tries in a row that get no further, with a growing delay between them."""
+
     count: int = 0  # Interruptions since the work last got further than ever.
     furthest: float = 0.0
 
@@ -27,11 +29,11 @@ class RetryBudget:
         return heartbeat_seconds / 2 * 3 ** (self.count - 2) if self.count > 1 else 0
 
     def next_try(self, heartbeat_seconds: float) -> str:
-        """Words the pause as something that the work is waiting for."""
+        """Describes the next try, in words that follow 'waiting for'."""
         seconds = self.delay_seconds(heartbeat_seconds)
         return f"try {self.count + 1} of {MAX_TRIES}, which starts {seconds:.0f} s after the last ended"
 
-    def verdict(self, cause: str) -> str | None:
+    def final_error(self, cause: str) -> str | None:
         """The error to fail with, once the tries are used up."""
         if self.count < MAX_TRIES:
             return None

@@ -22,7 +22,7 @@ Point = dict[str, Any]  # Tune's view of a sample: numbers, and an index for eac
 
 
 def search_space(search: Search, example: Settings) -> Point:
-    """`example` holds each setting as the job has read it, which tells whole numbers from others."""
+    """Builds Tune's space. `example` has each setting as the job read it, which shows its type."""
     space = {}
     for name, each in search.ranges.items():
         if not isinstance(each, Interval):
@@ -35,7 +35,7 @@ def search_space(search: Search, example: Settings) -> Point:
 
 
 def settings_at(search: Search, point: Point) -> Settings:
-    """Drawn numbers keep four digits, so that a row's name is the very value to put in a job."""
+    """Turns a sample into settings. Numbers keep four digits, so a row's name has the exact value."""
 
     def value(each: Interval | list[Any], drawn: Any) -> Any:
         if not isinstance(each, Interval):
@@ -48,7 +48,7 @@ def settings_at(search: Search, point: Point) -> Settings:
 
 
 def search_options(search: Search, earlier: list[Point], seed: int, at_once: int) -> dict[str, Any]:
-    """For `TuneConfig`. A resumed search repeats its `earlier` samples first, from the store."""
+    """Returns the options of `TuneConfig`. A resumed search repeats its `earlier` samples first."""
     seed = (seed + len(earlier)) % 2**32
     if search.algorithm == "tpe":
         from optuna.samplers import TPESampler

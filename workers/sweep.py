@@ -28,8 +28,7 @@ from dpl_core.sweeps.table import build_table
 from dpl_core.sweeps.trials import Trial, identity, known_variants, label_of, trials_of
 from dpl_core.sweeps.workload import CheckedData, describe_workload, plan_variants, with_one_schedule
 from workers.attempt import Attempt
-from workers.inputs import checked_data
-from workers.nodes import hardware_on_ray
+from workers.nodes import checked_data, hardware_on_ray
 from workers.retries import MAX_TRIES
 from workers.search import Point, SampleLog, search_options, search_space, settings_at
 from workers.trial_runner import TrialRunner
@@ -81,7 +80,7 @@ def _run_grid(sweep: Sweep, runner: TrialRunner, variants: list[list[Trial]], pl
     # Seeds share nothing, so with those side by side the first trials need not wait for each other.
     records = [_enrol(folder, trial) for trial in chain(*variants)]
     if unfinished := [record.id for record in records if record.state != "succeeded"]:
-        watcher = _Watcher(sweep, folder, SweepProgress(sweep, folder, runner.store, plans))
+        watcher = _TrialWatcher(sweep, folder, SweepProgress(sweep, folder, runner.store, plans))
         options = {"max_concurrent_trials": runner.attempt.placement.copies}
         _tune(sweep, runner, {"trial": tune.grid_search(unfinished)}, options, [watcher])
 
@@ -90,7 +89,7 @@ def _run_search(sweep: Sweep, search: Search, runner: TrialRunner, example: Tria
     folder = runner.folder
     samples, watcher = (
         SampleLog.of(folder.events),
-        _Watcher(sweep, folder, SweepProgress(sweep, folder, runner.store, [])),
+        _TrialWatcher(sweep, folder, SweepProgress(sweep, folder, runner.store, [])),
     )
     options = search_options(
         search, list(samples.unrepeated), example.job.seed, runner.attempt.placement.copies
@@ -99,9 +98,9 @@ def _run_search(sweep: Sweep, search: Search, runner: TrialRunner, example: Tria
 
 
 def _first_hardware(attempt: Attempt, folder: SweepFolder) -> Hardware:
-    """`auto` chooses for the same hardware in every trial, also after the sweep has moved to other."""
+    """Returns the hardware of the sweep's first attempt, so that `auto` chooses alike in every trial."""
     if not folder.hardware.exists():
-        write_json(folder.hardware, asdict(hardware_on_ray(attempt.placement, attempt.placement.workers)))
+        write_json(folder.hardware, asdict(hardware_on_ray(attempt, attempt.placement.workers)))
     return Hardware(**read_json(folder.hardware))
 
 
@@ -130,8 +129,8 @@ def _records_at(sweep: Sweep, folder: SweepFolder, point: Point) -> list[Record]
 
 
 @dataclass(eq=False)
-class _Watcher(tune.Callback):
-    """Runs in the driver, which outlives its trials."""
+class _TrialWatcher(tune.Callback):
+    """Reports progress and closes the trials' records. It runs in the driver, which outlives them."""
 
     sweep: Sweep
     folder: SweepFolder
@@ -194,7 +193,7 @@ def _write_table(sweep: Sweep, folder: SweepFolder) -> None:
     for each in FORMATS.values():
         with replacing(folder.table(each.suffix)) as draft:
             draft.write_text(each.write(table), encoding="utf-8", newline="")
-    folder.events.append("progress", stage="table", step=0, steps=1, fraction=1.0, eta_seconds=None)
+    folder.events.report_progress("table", 1.0)
     folder.events.append("table_written")
     if not any(record.state == "succeeded" for record in records):
         causes = (f"{record.job['name']}: {record.error}" for record in records if record.error)

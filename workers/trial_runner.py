@@ -1,6 +1,5 @@
 """What one Ray Tune trial does: it drives jobs, which train through Ray Train."""
 
-import logging
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -14,30 +13,28 @@ from ray import tune
 
 from dpl_core.data.check.manifest import require_same_weights
 from dpl_core.errors import InterruptionError, StoppedError, WorkError, explained
-from dpl_core.plan.compile import Plan
 from dpl_core.plan.hardware import Hardware
 from dpl_core.report.selection import score_of
-from dpl_core.run import conclude_job, plan_job
+from dpl_core.run import JobRun, plan_job
 from dpl_core.spec.documents import validate
 from dpl_core.spec.job import Job
 from dpl_core.store.events import EventLog
+from dpl_core.store.folders import JobFolder
 from dpl_core.store.keys import with_inputs
 from dpl_core.store.leases import require_lease
 from dpl_core.store.stages import Store
 from dpl_core.sweeps.folder import Record, SweepFolder
 from dpl_core.sweeps.workload import CheckedData
 from workers.attempt import Attempt
-from workers.failures import as_interruption
-from workers.inputs import checked_data
-from workers.logs import log_failure, log_to
+from workers.failures import logged_failure
+from workers.logs import log_to
+from workers.nodes import checked_data
 from workers.retries import RetryBudget
 from workers.stalls import ending_if_stalled
-from workers.train import Trainer
-
-logger = logging.getLogger(__name__)
+from workers.train import complete_on_ray
 
 ROUND, SCORE = "round", "validation_miou"  # What a search reports to Tune.
-POLL_SECONDS = 1.0
+
 
 Answer = TypeVar("Answer")
 
@@ -62,23 +59,23 @@ class TrialRunner:
 
     def run_whole(self, record: Record) -> None:
         with self._running([record]):
-            self._conclude(record, self._trainer(record))
+            self._conclude(record, self._plan(record))
 
     def run_by_rounds(self, records: Sequence[Record]) -> None:
-        """A sample's seeds go round by round together, so that Tune stops or keeps them all."""
+        """Runs a sample's seeds round by round together, so that Tune stops or keeps them all."""
         with self._running(records):
-            trainers = [self._trainer(record) for record in records]
-            last = len(trainers[0].plan.rounds) - 1
+            runs = [(record, self._plan(record)) for record in records]
+            last = len(runs[0][1].plan.rounds) - 1
             for number in range(min(1, last), last + 1):
-                scores = [self._validate(*pair, number) for pair in zip(records, trainers, strict=True)]
+                scores = [self._validate(record, run, number) for record, run in runs]
                 if number == last:  # Before the report, from which a stopped trial never returns.
-                    for record, trainer in zip(records, trainers, strict=True):
-                        self._conclude(record, trainer)
+                    for record, run in runs:
+                        self._conclude(record, run)
                 tune.report({ROUND: number, SCORE: fmean(scores)})
 
     @contextmanager
     def _running(self, records: Sequence[Record]) -> Iterator[None]:
-        """The locks make a sample that is drawn twice wait for itself."""
+        """Marks trials as started, and as failed on an error. A sample that is drawn twice waits here."""
         with ExitStack() as locks:
             for record in records:
                 locks.enter_context(FileLock(self.attempt.own.path / f"{record.id}.lock"))
@@ -89,69 +86,65 @@ class TrialRunner:
             except StoppedError:
                 pass
             except Exception as error:  # Not raised: Tune would try it again.
-                log_failure(error)
+                message = str(explained(error))
                 for record in records:
                     if self.folder.record(record.id).state == "started":
-                        self.folder.update(record.id, state="failed", error=str(explained(error)))
+                        self.folder.update(record.id, state="failed", error=message)
 
-    def _trainer(self, record: Record) -> Trainer:
-        attempt = self.attempt.model_copy(update={"folder": self.folder.trial(record.id).path})
-        return Trainer(with_retries(attempt, partial(self._plan, record)), attempt)
-
-    def _plan(self, record: Record) -> Plan:
+    def _plan(self, record: Record) -> JobRun:
         folder, job = self.folder.trial(record.id), validate(Job, record.job)
-        log_to(folder.log)
-        # Nothing has checked a drawn sample's paths.
-        self.data.add(job, self.attempt.data_roots, partial(checked_data, attempt=self.attempt))
-        require_same_weights(job, self.folder)
-        return plan_job(job, self.data.of(job), self.store, folder, self.known_hardware, folder.events.append)
 
-    def _validate(self, record: Record, trainer: Trainer, number: int) -> float:
-        """The best validation score up to a round. No test label is read on the way."""
-        log_to(trainer.attempt.job_folder.log)
-        stages = [evaluations["validation"] for evaluations in trainer.plan.rounds[: number + 1]]
-        with_retries(trainer.attempt, partial(trainer.complete, with_inputs(stages)))
-        scores = [score_of(trainer.plan, self.store, stage)["miou"] for stage in stages]
+        def plan() -> JobRun:
+            # Nothing has checked the paths of a sample that the search drew.
+            self.data.add(job, self.attempt.data_roots, partial(checked_data, attempt=self.attempt))
+            require_same_weights(job, self.folder)
+            return plan_job(job, self.data.of(job), self.store, folder, self.known_hardware)
+
+        return with_retries(self.attempt, folder, plan)
+
+    def _validate(self, record: Record, run: JobRun, number: int) -> float:
+        """Returns the best validation score up to a round. No test label is read on the way."""
+        stages = [evaluations["validation"] for evaluations in run.plan.rounds[: number + 1]]
+        with_retries(
+            self.attempt, run.folder, partial(complete_on_ray, run, self.attempt, with_inputs(stages))
+        )
+        scores = [score_of(run.plan, self.store, stage)["miou"] for stage in stages]
         self.folder.update(record.id, validation=scores)
         return max(scores)
 
-    def _conclude(self, record: Record, trainer: Trainer) -> None:
-        folder = trainer.attempt.job_folder
-        log_to(folder.log)
-
-        def finish() -> None:
-            trainer.complete(trainer.plan.stages)
-            with ending_if_stalled(trainer.attempt):
-                conclude_job(trainer.plan, self.store, folder, folder.events.append)
-
-        with_retries(trainer.attempt, finish)
+    def _conclude(self, record: Record, run: JobRun) -> None:
+        with_retries(self.attempt, run.folder, partial(complete_on_ray, run, self.attempt, run.plan.stages))
+        with_retries(self.attempt, run.folder, run.conclude)
         self.folder.update(record.id, state="succeeded")
 
 
-def with_retries(attempt: Attempt, work: Callable[[], Answer]) -> Answer:
-    """Tries a trial's interrupted work again, as the controller would a job's, but for this trial alone."""
-    events, budget, offset = attempt.job_folder.events, RetryBudget(), 0
+def with_retries(attempt: Attempt, trial: JobFolder, work: Callable[[], Answer]) -> Answer:
+    """Tries a trial's interrupted work again under a job's retry budget, and disturbs no other trial."""
+    events, budget, offset = trial.events, RetryBudget(), 0
     while True:
         try:
-            with as_interruption():
-                offset = events.size()
+            log_to(trial.log)
+            offset = events.size()
+            with ending_if_stalled(events, attempt.stall_seconds):
                 return work()
-        except InterruptionError as error:
-            budget = budget.after(events, offset)
-            if verdict := budget.verdict(str(error)):
-                raise WorkError(verdict) from None
-            logger.warning("%s; the trial goes on from its last checkpoint", error)
+        except StoppedError:
+            raise
+        except Exception as error:
+            if not isinstance(failure := logged_failure(error), InterruptionError):
+                raise failure from None
+        budget = budget.after(events, offset)
+        if message := budget.final_error(str(failure)):
+            raise WorkError(message)
         _wait_for_next_try(events, budget, attempt.heartbeat_seconds)
 
 
 def _wait_for_next_try(events: EventLog, budget: RetryBudget, heartbeat_seconds: float) -> None:
-    """A pause or a cancellation ends the wait. Errors of the storage do not, since it may be what failed."""
-    if not (delay := budget.delay_seconds(heartbeat_seconds)):
-        return
-    deadline, stage = time.monotonic() + delay, f"waiting for {budget.next_try(heartbeat_seconds)}"
+    """Sleeps for the retry's delay. A pause ends that; a storage error, its likely cause, does not."""
+    deadline = time.monotonic() + (delay := budget.delay_seconds(heartbeat_seconds))
     with suppress(OSError):
-        events.append("progress", stage=stage, step=0, steps=1, fraction=budget.furthest, eta_seconds=None)
+        if delay:
+            events.report_progress(f"waiting for {budget.next_try(heartbeat_seconds)}", budget.furthest)
     while (left := deadline - time.monotonic()) > 0:
         with suppress(OSError):
             require_lease(events.lease)
-        time.sleep(min(left, POLL_SECONDS))
+        time.sleep(min(left, 1))

@@ -2,7 +2,8 @@
 
 import logging
 import os
-from typing import Any
+from collections.abc import Sequence
+from pathlib import Path
 
 import ray
 import ray.train
@@ -10,54 +11,39 @@ import torch
 import torch.distributed as distributed
 from ray.train.torch import get_device
 
-from dpl_core.errors import InputError, WorkError, raise_if_storage_failed
-from dpl_core.run import execute_plan
-from dpl_core.store.claims import heartbeat_file
-from dpl_core.store.stages import Store
+from dpl_core.errors import InputError, WorkError
+from dpl_core.run import JobRun
+from dpl_core.store.keys import Stage
 from dpl_core.training.devices import local_device
 from dpl_core.training.distributed import ProcessGroup
 from workers.attempt import Attempt
-from workers.failures import worker_failure
+from workers.failures import logged_failure
 from workers.logs import log_to
 from workers.nodes import require_assigned_gpu, require_data_files, require_own_files
-from workers.stalls import LAST_STEP
-
-logger = logging.getLogger(__name__)
 
 
-def train_claimed(config: dict[str, Any]) -> None:
-    plan, attempt, context = config["plan"], config["attempt"], ray.train.get_context()
-    folder, store = attempt.job_folder, Store(attempt.store)
+def compute_stages(run: JobRun, stages: Sequence[Stage], attempt: Attempt, scratch: Path) -> None:
+    """Checks this node, joins the other workers, and computes the stages with them."""
+    context = ray.train.get_context()
     rank, size = context.get_world_rank(), context.get_world_size()
-    last_step = config["scratch"] / LAST_STEP
-
-    def emit(kind: str, **details: Any) -> None:
-        folder.events.append(kind, **details)
-        last_step.touch()
-
     try:
-        require_own_files([config["scratch"], heartbeat_file(store, min(config["claimed"]))])
-        last_step.touch()
-        require_data_files(plan.job, plan.data)
-        log_to(folder.log)
+        require_own_files([scratch, run.store.leases])
+        require_data_files(run.plan.job, run.plan.data)
+        log_to(run.folder.log)
         logging.getLogger("dpl_core").setLevel(logging.ERROR if rank else logging.INFO)
         gpus, node = [str(gpu) for gpu in ray.get_gpu_ids()], ray.util.get_node_ip_address()
-        folder.events.append("worker_started", rank=rank, gpus=gpus, node=node, pid=os.getpid())
+        run.folder.events.append("worker_started", rank=rank, gpus=gpus, node=node, pid=os.getpid())
         group = ProcessGroup(_assigned_device(attempt), rank, size)
         if size > 1 and attempt.single_machine:
             backend = "nccl" if group.device.type == "cuda" else "gloo"
-            meeting = f"file://{config['scratch']}/meeting"
-            distributed.init_process_group(backend, init_method=meeting, rank=rank, world_size=size)
+            rendezvous = f"file://{scratch}/rendezvous"
+            distributed.init_process_group(backend, init_method=rendezvous, rank=rank, world_size=size)
         group.barrier()  # No step is taken until every node has passed its check.
-        execute_plan(plan, store, folder, group, emit, config["owned"])
-    except WorkError:
+        run.compute(group, stages)
+    except (InputError, WorkError):
         raise
     except Exception as error:
-        raise_if_storage_failed(error)
-        if isinstance(error, InputError):
-            raise
-        logger.exception("Worker %d failed", rank)
-        raise worker_failure(error) from None
+        raise logged_failure(error) from None
 
 
 def _assigned_device(attempt: Attempt) -> torch.device:

@@ -26,7 +26,6 @@ from dpl_core.tasks.runner import run_stages
 from dpl_core.tasks.train_segmenter import segmenter_spec
 from dpl_core.tasks.train_translator import DOMAINS, translator_spec
 from dpl_core.training.batches import Batch
-from dpl_core.training.checkpoints import CheckpointInterval
 from dpl_core.training.distributed import ProcessGroup
 from dpl_core.training.loop import TrainStep
 
@@ -123,7 +122,7 @@ class Workbench:
 
     def _run(self, stage: Stage) -> None:
         shutil.rmtree(self.store.folder(stage.key), ignore_errors=True)
-        run_stages([stage], self.store, self.group, lambda *_, **__: None, CheckpointInterval(0, 1))
+        run_stages([stage], self.store, self.group)
 
     def _publish(self, stage: Stage, name: str, network: nn.Module) -> None:
         with self.store.draft() as draft:

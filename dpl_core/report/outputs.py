@@ -34,7 +34,7 @@ def write_outputs(plan: Plan, store: Store, folder: JobFolder) -> Result:
     result = build_result(plan, store)
     result["choices"] = read_json(folder.choices)["choices"] if chosen else []
     with tempfile.TemporaryDirectory(
-        prefix=".outputs-", dir=(folder.lease or folder.result).parent
+        prefix=".outputs-", dir=folder.lease.path.parent if folder.lease else folder.path
     ) as scratch:
         draft = JobFolder(Path(scratch))
         _write_model(draft.model, plan, store, result["selected_round"])

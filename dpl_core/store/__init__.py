@@ -1,1 +1,1 @@
-"""Finished stages and the event log, on a shared filesystem. No torch."""
+"""What jobs keep on the shared filesystem: stages, leases, pins, events and model folders."""

@@ -27,7 +27,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def flush(path: Path) -> None:
-    """Without this, a power cut can keep a rename and lose the bytes behind it."""
+    """Forces files to disk. Otherwise a power cut can keep a rename and lose the bytes behind it."""
     for file in path.iterdir() if path.is_dir() else [path]:
         with file.open("rb") as stream:
             os.fsync(stream.fileno())

@@ -1,19 +1,23 @@
-"""Where one job's own files lie."""
+"""The paths of one job's outputs, log and records."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from dpl_core.store.events import EventLog
+from dpl_core.errors import InputError
+from dpl_core.store.events import Event, EventLog
+from dpl_core.store.leases import Lease
 
 
 @dataclass(frozen=True)
 class JobFolder:
     path: Path
-    lease: Path | None = None  # Of the attempt that writes here; see `leases`.
+    lease: Lease | None = None  # Of the attempt that writes here.
+    listener: Callable[[Event], None] | None = None  # Is told each event that this process appends.
 
     @property
     def events(self) -> EventLog:
-        return EventLog(self.path / "events.jsonl", self.lease)
+        return EventLog(self.path / "events.jsonl", self.lease, self.listener)
 
     @property
     def log(self) -> Path:
@@ -42,3 +46,19 @@ class JobFolder:
     @property
     def model(self) -> Path:
         return self.path / "model"
+
+    def require_no_foreign_files(self) -> None:
+        """Refuses a folder in which a job would read, replace or move someone else's files."""
+        if self.path.exists() and not self.path.is_dir():
+            raise InputError(f"--out: {self.path} is a file; give a folder")
+        logged = {event["type"] for _, event in self.events.read()}
+        written_after = {
+            self.events.path: "progress",
+            self.choices: "settled",
+            **dict.fromkeys([self.model, self.result, self.report, self.scores], "planned"),
+        }
+        for path, kind in written_after.items():
+            if path.exists() and kind not in logged:
+                raise InputError(
+                    f"--out: {path} is not from an earlier run and would be replaced; choose another folder"
+                )

@@ -1,4 +1,4 @@
-"""Finding and removing what no kept job needs from the store."""
+"""Finds and removes what no kept job needs from the store."""
 
 import shutil
 import uuid
@@ -12,22 +12,22 @@ Garbage = dict[str, list[Path]]  # By the folder of the store that it lies in.
 
 
 def find_garbage(store: Store, *, finished_too: bool) -> Garbage:
-    """A job holds all its stages, so nothing that a kept stage was built on is ever found."""
+    """Lists what no kept job pins. A job pins all its stages, so a kept stage never loses an input."""
     pins = dict(read_pins(store))
     kept = {
         file: pin for file, pin in pins.items() if pin.is_kept(store) and not (finished_too and pin.finished)
     }
-    held = {key for pin in kept.values() for key in pin.keys}
+    pinned = {key for pin in kept.values() for key in pin.keys}
     unfinished = {key for pin in kept.values() if not pin.finished for key in pin.keys}
 
     def others(part: str, keys: Collection[str]) -> list[Path]:
         return sorted(path for path in store.root.glob(f"{part}/*") if path.stem not in keys)
 
     return {
-        "stages": others("stages", held),
+        "stages": others("stages", pinned),
         "checkpoints": others("checkpoints", unfinished),
         "features": others("features", ()),  # Only a cache: a running job computes again what it misses.
-        "claims": others("claims", unfinished),
+        "claims": others("claims", {*unfinished, ".lock"}),
         "holds": [file for file in pins if file not in kept],
     }
 

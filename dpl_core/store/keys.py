@@ -34,7 +34,7 @@ _ALWAYS_KEYED = {
 
 @dataclass(frozen=True, eq=False)
 class Stage:
-    """Fields with `compare=False`, here and in the parts of a stage, stay out of the key."""
+    """One unit of work that is stored. Fields with `compare=False`, at any depth, stay out of its key."""
 
     version: ClassVar[int] = 1  # Raise a kind's version whenever its code starts to give other results.
 
@@ -57,7 +57,7 @@ class Stage:
 
 
 def with_inputs(wanted: Iterable[Stage]) -> tuple[Stage, ...]:
-    """Each stage once, after all that it needs."""
+    """Orders the stages and all their inputs, each once and after everything that it needs."""
     ordered: dict[str, Stage] = {}
 
     def add(stages: Iterable[Stage]) -> None:

@@ -27,7 +27,7 @@ class SecondPath(BaseModel):
 
 
 class Description(BaseModel):
-    """`model.json`."""
+    """The content of `model.json`: all that is needed to rebuild the network and prepare its input."""
 
     model_config = ConfigDict(frozen=True)
 
@@ -58,7 +58,7 @@ class Description(BaseModel):
         return "float32" if self.float_samples else "uint16" if self.white_level else "uint8"
 
     def has_classes(self, classes: tuple[str, ...]) -> bool:
-        """The same names in the same order, whatever their case."""
+        """Whether the model has these names in this order, in any letter case."""
         return [name.casefold() for name in self.classes] == [name.casefold() for name in classes]
 
 

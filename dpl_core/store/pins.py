@@ -1,6 +1,6 @@
-"""Which stages each job uses. A hold lies in the store, and counts for as long as its job's folder is there.
+"""Pins: which stages each job uses, so that `dpl gc` keeps them.
 
-So it needs no database, and serves `dpl run` as it does the service.
+A pin lies in the store and counts while its job's folder exists. So it needs no database.
 """
 
 import hashlib
@@ -26,13 +26,13 @@ class Pin(BaseModel):
     finished: bool = False
 
     def is_kept(self, store: Store) -> bool:
-        """A folder outside the home may be one that only its own machine can see."""
+        """Whether the job still exists. Another machine's folder outside the home is taken to."""
         elsewhere = Path(self.folder).is_absolute() and self.host != socket.gethostname()
         return elsewhere or (store.root.parent / self.folder).exists()
 
 
 def pin(store: Store, folder: Path, stages: Iterable[Stage]) -> None:
-    """Call this before looking for the stages in the store."""
+    """Pins a job's stages. Call it before looking for them in the store."""
     keys = frozenset(stage.key for stage in stages)
     record = Pin(folder=_name(store, folder), keys=keys, host=socket.gethostname())
     with pins_locked(store):
@@ -53,7 +53,7 @@ def read_pins(store: Store) -> Iterator[tuple[Path, Pin]]:
 
 
 def pins_locked(store: Store) -> BaseFileLock:
-    """No job takes a hold meanwhile, so none can come to rely on a stage that is being removed."""
+    """Keeps jobs from pinning meanwhile, so that none comes to rely on a stage that is being removed."""
     return FileLock(store.root / "holds.lock")
 
 

@@ -12,6 +12,7 @@ from filelock import FileLock, Timeout
 
 from dpl_core.store.files import flush, read_json, write_json
 from dpl_core.store.keys import Stage
+from dpl_core.store.leases import Lease
 
 FORMAT = 1
 RECORD = "stage.json"
@@ -37,12 +38,16 @@ class Store:
         return self.root / "checkpoints" / key
 
     def saved_step(self, key: str) -> int:
-        """From which an unfinished training would go on."""
+        """The step from which an unfinished training would go on."""
         names = (path.name for path in self.checkpoints(key).glob("[0-9]*-*.pt"))
         return max((int(name.partition("-")[0]) for name in names), default=0)
 
+    def lease(self, stage: Stage, owner: str) -> Lease:
+        """The lease on computing a stage. It only saves work: publishing is safe without it."""
+        return Lease(self.leases / stage.key, owner)
+
     @property
-    def claims(self) -> Path:
+    def leases(self) -> Path:
         return self.root / "claims"
 
     @property
@@ -51,7 +56,7 @@ class Store:
 
     @contextmanager
     def draft(self) -> Iterator[Path]:
-        """A private folder. Its lock only tells later attempts whether it is still in use."""
+        """Yields a private folder for a stage's outputs. Its lock tells others that it is still in use."""
         self.remove_dead_drafts()
         with _removing(folder := self.root / "drafts" / uuid.uuid4().hex):
             folder.mkdir(parents=True)
@@ -63,7 +68,7 @@ class Store:
                 pass
 
     def publish(self, stage: Stage, draft: Path, summary: Summary) -> None:
-        """The first rename wins; a later attempt at the same key changes nothing."""
+        """Makes a draft the stage's result. The first to do so wins, and later ones change nothing."""
         write_json(draft / RECORD, {"format": FORMAT, "recipe": stage.recipe, "summary": summary})
         flush(draft)
         folder = self.folder(stage.key)

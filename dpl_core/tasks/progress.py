@@ -1,4 +1,4 @@
-"""Turning a run's progress into events."""
+"""Turns the progress of a job's stages into events."""
 
 import logging
 import time
@@ -20,6 +20,8 @@ SECONDS_BEFORE_AN_ETA = 3.0
 
 @dataclass
 class RunProgress:
+    """The progress of a whole plan, in the units of `stage_costs`."""
+
     emit: Emit
     stages: Sequence[Stage]
     cached: set[str]
@@ -27,15 +29,20 @@ class RunProgress:
     stage_costs: dict[str, float] = field(init=False)
     cost_left: float = field(init=False)
     cost_spent: float = 0.0
-    logged_steps: dict[str, int] = field(init=False)
+    logged_steps: dict[str, int] = field(default_factory=dict)
+    reported: set[str] = field(default_factory=set)  # Keys that earlier workers of this attempt finished.
     started: float = field(default_factory=time.monotonic)
 
     def __post_init__(self) -> None:
         self.stage_costs = stage_costs(self.stages)
         self.cost_left = sum(amount for key, amount in self.stage_costs.items() if key not in self.cached)
-        self.logged_steps = {
-            event["key"]: event["step"] for event in self.earlier_events if event["type"] == "losses"
-        }
+        for event in self.earlier_events:
+            if event["type"] == "losses":
+                self.logged_steps[event["key"]] = event["step"]
+            elif event["type"] == "stage_finished":
+                self.reported.add(event["key"])
+            elif event["type"] == "planned":  # A new attempt reports every stage again.
+                self.reported.clear()
 
     def eta_seconds(self) -> int | None:
         elapsed = time.monotonic() - self.started
@@ -74,6 +81,8 @@ class StageProgress:
             )
 
     def finish(self, curve: Sequence[tuple[int, dict[str, float]]], *, cached: bool) -> None:
+        if cached and self.stage.key in self.run.reported:
+            return
         seconds = time.monotonic() - self.started
         logger.info("%s: %s", self.stage.name, "found in the store" if cached else f"done in {seconds:.1f} s")
         if self.stage.key not in self.run.cached:
@@ -90,7 +99,7 @@ class StageProgress:
         self.run.cost_spent += amount * counts_as_work
 
     def _log_losses(self, curve: Sequence[tuple[int, dict[str, float]]]) -> None:
-        """Each point once per job, though a resumed stage repeats the steps since its checkpoint."""
+        """Logs each point once per job, though a resumed stage repeats the steps since its checkpoint."""
         logged = self.run.logged_steps.get(self.stage.key, 0)
         if curve and curve[-1][0] > logged:
             for step, losses in (point for point in curve if point[0] > logged):

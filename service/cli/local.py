@@ -1,9 +1,10 @@
 """The commands that work on a job in this process, with no Ray, MLflow or SQL."""
 
+import shutil
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -43,7 +44,7 @@ def run(
     import torch
     from filelock import FileLock, Timeout
 
-    from dpl_core.run import execute_plan, require_own_folder, run_job
+    from dpl_core.run import run_job, train_here
     from dpl_core.store.folders import JobFolder
     from dpl_core.training.devices import hardware_of, local_device
     from dpl_core.training.distributed import ProcessGroup
@@ -52,7 +53,7 @@ def run(
 
     store, folder = load_settings().store, JobFolder(out.absolute())
     group = ProcessGroup(local_device(resolved.resources.device))
-    require_own_folder(folder)
+    folder.require_no_foreign_files()
     if folder.manifests.exists():
         say(
             "An unfinished job goes on with the files that it began with; a new --out takes new ones.",
@@ -66,19 +67,20 @@ def run(
     try:
         with FileLock(folder.path / ".lock", timeout=0), job_progress() as show:
 
-            def emit(kind: str, **details: Any) -> None:
-                folder.events.append(kind, **details)
-                if kind == "progress":
-                    show(details)
-                elif kind == "settled":
+            def listen(event: Document) -> None:
+                if event["type"] == "progress":
+                    show(event)
+                elif event["type"] == "settled":
                     say(f"The settings that `auto` chose are in {folder.choices}", stderr=True)
-                elif kind == "device":
-                    say(f"Training on {details['device']} in {details['precision']}", stderr=True)
+                elif event["type"] == "device":
+                    say(f"Training on {event['device']} in {event['precision']}", stderr=True)
 
             log_to(folder.log)
             hardware = partial(hardware_of, group.device, torch.get_num_threads())
-            execute = partial(execute_plan, store=store, folder=folder, group=group, emit=emit)
-            result = run_job(resolved, store, folder, hardware, execute, emit)
+            result = run_job(
+                resolved, store, replace(folder, listener=listen), hardware, partial(train_here, group)
+            )
+            shutil.rmtree(folder.manifests)  # A later run here is a new job, and lists its own files.
     except Timeout:
         raise WorkError(
             f"another `dpl run` is writing to {out}; wait for it, or choose another --out"
@@ -96,7 +98,7 @@ def check_files(job: Path, overrides: list[str] | None) -> "Check":
 
 
 def _with_weights_checked(checked: "Check") -> "Check":
-    """This needs torch, which a check of the data alone does not wait for."""
+    """Adds any problem of the weights file. That needs torch, which takes seconds to import."""
     from dpl_core.networks.weights import require_fitting_weights
 
     try:

@@ -1,4 +1,4 @@
-"""Follows each attempt on Ray, from its submission until it holds nothing."""
+"""Submits each attempt to Ray, where `workers.driver` runs it, and follows it until it has ended."""
 
 import shutil
 import time
@@ -11,22 +11,22 @@ import httpx
 from sqlalchemy import select, update
 
 from dpl_core.background import IdleTimer
-from dpl_core.store.heartbeats import BEAT_SECONDS, last_beat
+from dpl_core.store.leases import RENEWAL_SECONDS
 from service.jobs import transitions
 from service.jobs.cluster import ACTIVE, Cluster, trouble
 from service.jobs.database import Database
 from service.jobs.outcomes import conclude, conclude_with, outcome_of
-from service.jobs.tables import AttemptRow, State
+from service.jobs.tables import AttemptRow
 from service.settings import Settings
 from workers.attempt import AttemptFolder, Placement
 
-GRACE_SECONDS = 20  # For a paused job to finish its step and write a checkpoint.
+GRACE_SECONDS = 20  # For an attempt without its lease to write a checkpoint and release its workers.
 PENDING_SECONDS = 10  # Ray starts a driver sooner than this when all is well.
-LIVELY_SECONDS = 1.5 * BEAT_SECONDS
+LIVELY_SECONDS = 1.5 * RENEWAL_SECONDS  # Ray is not asked about an attempt that renewed its lease since.
 
 
 def open_attempts(database: Database) -> list[AttemptRow]:
-    """The attempts that hold resources, oldest first."""
+    """Returns the attempts whose resources are still reserved, oldest first."""
     with database() as session:
         attempts = session.scalars(select(AttemptRow).where(AttemptRow.ended_at.is_(None)))
         return sorted(attempts, key=lambda attempt: attempt.started_at)
@@ -38,10 +38,12 @@ def held_by(attempt: AttemptRow, settings: Settings) -> Placement:
 
 
 @dataclass(frozen=True)
-class SignsOfLife:
-    beat: IdleTimer = field(default_factory=IdleTimer)
+class Timers:
+    """How long an attempt's lease, its status on Ray and Ray's health have each stayed the same."""
+
+    lease: IdleTimer = field(default_factory=IdleTimer)
     status: IdleTimer = field(default_factory=IdleTimer)
-    trouble: IdleTimer = field(default_factory=IdleTimer)  # Whether Ray's last answer was of no use.
+    trouble: IdleTimer = field(default_factory=IdleTimer)
 
 
 @dataclass(frozen=True)
@@ -49,43 +51,43 @@ class Follower:
     database: Database
     cluster: Cluster
     settings: Settings
-    signs: dict[str, SignsOfLife] = field(default_factory=lambda: defaultdict(SignsOfLife))
+    timers: dict[str, Timers] = field(default_factory=lambda: defaultdict(Timers))
 
     def tick(self) -> None:
         attempts = open_attempts(self.database)
         for attempt in attempts:  # First, since this stops an attempt even when Ray does not answer.
             if not attempt.is_current:
-                self._folder(attempt).lease.unlink(missing_ok=True)
-        for gone in self.signs.keys() - {attempt.id for attempt in attempts}:
-            del self.signs[gone]
+                self._folder(attempt).lease.revoke()
+        for gone in self.timers.keys() - {attempt.id for attempt in attempts}:
+            del self.timers[gone]
         unreachable: httpx.TransportError | None = None
         for attempt in attempts:
-            signs, beat = self.signs[attempt.id], last_beat(self._folder(attempt).heartbeat)
-            without_a_beat = signs.beat.seconds(beat)
-            if attempt.is_current and beat and without_a_beat < LIVELY_SECONDS:  # Ray has nothing to add.
+            timers, renewed = self.timers[attempt.id], self._folder(attempt).lease.renewed_at()
+            unrenewed = timers.lease.seconds(renewed)
+            if attempt.is_current and renewed and unrenewed < LIVELY_SECONDS:
                 transitions.set_waiting(self.database, attempt.job, None)
             elif unreachable:  # Asking again for each attempt would cost a timeout each.
-                self._follow_without_ray(attempt, without_a_beat, unreachable)
+                self._follow_without_ray(attempt, unrenewed, unreachable)
             else:
                 try:
-                    self._follow(attempt, without_a_beat)
-                    signs.trouble.seconds(False)
+                    self._follow(attempt, unrenewed)
+                    timers.trouble.seconds(False)
                 except httpx.HTTPError as error:
                     unreachable = error if isinstance(error, httpx.TransportError) else None
-                    self._follow_without_ray(attempt, without_a_beat, error)
+                    self._follow_without_ray(attempt, unrenewed, error)
         if unreachable:
             raise unreachable
 
-    def _follow(self, attempt: AttemptRow, without_a_beat: float) -> None:
+    def _follow(self, attempt: AttemptRow, unrenewed: float) -> None:
         on_ray = self.cluster.look_up(attempt.id)
         status = on_ray["status"] if on_ray else None
-        silence = min(without_a_beat, self.signs[attempt.id].status.seconds(status))
+        silence = min(unrenewed, self.timers[attempt.id].status.seconds(status))
         patience = self.settings.stall_seconds if status == "PENDING" else self.settings.heartbeat_seconds
         if not attempt.is_current:
             silent = silence > self.settings.heartbeat_seconds
             self._wind_down(attempt, active=status in ACTIVE, silent=silent)
         elif status is None and not attempt.submitted:
-            self.cluster.submit(attempt.id, self._folder(attempt).lease)
+            self.cluster.submit(attempt.id, self._folder(attempt).file)
             self._update(attempt, submitted=True)
         elif status not in ACTIVE or silence > patience:
             with self.database.begin() as session:
@@ -94,9 +96,9 @@ class Follower:
             late = status == "PENDING" and silence > PENDING_SECONDS
             transitions.set_waiting(self.database, attempt.job, "Ray to start its driver" if late else None)
 
-    def _follow_without_ray(self, attempt: AttemptRow, without_a_beat: float, error: httpx.HTTPError) -> None:
-        """While Ray gives no useful answer, the attempt's own files say whether it has ended."""
-        silence = min(without_a_beat, self.signs[attempt.id].trouble.seconds(True))
+    def _follow_without_ray(self, attempt: AttemptRow, unrenewed: float, error: httpx.HTTPError) -> None:
+        """Judges an attempt by its own files, while Ray gives no useful answer."""
+        silence = min(unrenewed, self.timers[attempt.id].trouble.seconds(True))
         silent, events = (
             silence > self.settings.heartbeat_seconds,
             self.settings.job_folder(attempt.job_id).events,
@@ -112,11 +114,8 @@ class Follower:
             transitions.set_waiting(self.database, attempt.job, f"the Ray cluster, which {trouble(error)}")
 
     def _wind_down(self, attempt: AttemptRow, *, active: bool, silent: bool) -> None:
-        """Ray can say RUNNING for ever of a dead job, so silence ends an attempt as well."""
-        job = attempt.job
-        if active and (
-            silent or job.state == State.CANCELLED or time.time() > job.updated_at + GRACE_SECONDS
-        ):
+        """Closes an unwanted attempt once it has stopped, or is silent: Ray may call a dead one RUNNING."""
+        if active and (silent or time.time() > attempt.job.updated_at + GRACE_SECONDS):
             with suppress(httpx.HTTPError):
                 self.cluster.stop(attempt.id)
         if silent or not active:

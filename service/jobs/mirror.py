@@ -150,7 +150,7 @@ class Mirror:
         unended = select(AttemptRow.id).where(AttemptRow.job_id == job.id, AttemptRow.ended_at.is_(None))
         with self.database() as session:
             attempts = session.scalars(unended).all()
-        return not any(self.settings.attempt_folder(job.id, each).lease.exists() for each in attempts)
+        return not any(self.settings.attempt_folder(job.id, each).lease.is_held() for each in attempts)
 
     def _send_artifacts(self, job: JobRow) -> str | None:
         """The cause of the first failure, if any. Later artifacts are still sent."""

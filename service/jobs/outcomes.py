@@ -14,14 +14,14 @@ from workers.retries import RetryBudget
 
 GOES_ON = "the job goes on from its last checkpoint"
 RESTARTED = "the cluster was restarted"
-RAYS_WORDS = 300  # Characters
+MAX_QUOTE = 300  # Characters of Ray's message that an error repeats.
 
 
 def conclude(session: Session, attempt: AttemptRow, on_ray: dict[str, Any] | None, events: EventLog) -> None:
-    """The driver's own word comes before Ray's, which only knows an exit status."""
+    """Moves a job on after its attempt has ended. `on_ray` is None if Ray has forgotten the attempt."""
     job = attempt.job
     if on_ray:
-        conclude_with(session, attempt, _without_a_word(on_ray), events)
+        conclude_with(session, attempt, _error_from_ray(on_ray), events)
     elif outcome_of(attempt, events) or _had_begun(job, events):  # It may have brought the cluster down.
         conclude_with(session, attempt, {"kind": "interruption", "message": RESTARTED}, events)
     else:
@@ -51,10 +51,10 @@ def _had_begun(job: JobRow, events: EventLog) -> bool:
     return bool((progress and not progress.get("waiting")) or events.latest("stage_started", job.log_offset))
 
 
-def _without_a_word(on_ray: dict[str, Any]) -> dict[str, str]:
+def _error_from_ray(on_ray: dict[str, Any]) -> dict[str, str]:
     status = on_ray.get("driver_exit_code")
     # Ray's message ends with the driver's own output.
-    said = (on_ray["message"] or "").strip().rpartition("\n")[2][-RAYS_WORDS:]
+    said = (on_ray["message"] or "").strip().rpartition("\n")[2][-MAX_QUOTE:]
     if status == DISK_FULL:
         return {"kind": "work", "message": FULL_DISK}
     if status == HOME_UNSEEN:
@@ -71,8 +71,8 @@ def _without_a_word(on_ray: dict[str, Any]) -> dict[str, str]:
 
 def _try_again(session: Session, job: JobRow, cause: str, events: EventLog) -> None:
     budget = RetryBudget(job.interruptions, job.furthest).after(events, job.log_offset)
-    if verdict := budget.verdict(cause):
-        transitions.fail(session, job, "work", verdict)
+    if message := budget.final_error(cause):
+        transitions.fail(session, job, "work", message)
     else:
         changes = {"interruptions": budget.count, "furthest": budget.furthest}
         transitions.move(session, job, State.QUEUED, f"{cause}; {GOES_ON}", **changes)

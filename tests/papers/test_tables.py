@@ -13,7 +13,6 @@ from dpl_core.plan.stages import Label, is_training
 from dpl_core.sweeps.trials import known_variants, resolve_sweep
 from dpl_core.tasks.inputs import read_labels
 from dpl_core.tasks.runner import run_stages
-from dpl_core.training.checkpoints import CheckpointInterval
 from tests.helpers import CPU, copy_of_store, plan_of, scene_job
 
 ROUND = {"round-1/source-path", "round-1/target-path"}
@@ -204,13 +203,7 @@ def test_bdl_2_trains_on_translations_alone_and_varies_their_guide(scenes):
 def run(plans, trained, tmp_path, wanted):
     store = copy_of_store(trained, tmp_path)
     for plan in plans.values():
-        run_stages(
-            [stage for stage in plan.stages if wanted(stage)],
-            store,
-            CPU,
-            lambda *_, **__: None,
-            CheckpointInterval(60, 1000),
-        )
+        run_stages([stage for stage in plan.stages if wanted(stage)], store, CPU)
     return store
 
 

@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import pytest
 from sqlalchemy import func, select, update
 
-from dpl_core.store import heartbeats
+from dpl_core import background
 from dpl_core.store.pins import pin, read_pins
 from service.embedded.processes import free_port
 from service.jobs import scheduler
@@ -41,13 +41,13 @@ class Controller(Api):
 
     def after(self, seconds):
         """Lets time pass for the controller, and gives the attempts that then run."""
-        self.resolve_auto()
+        self.reconcile()
         self.clock.skipped += seconds
         with self.reconciler.database.begin() as session:
             session.execute(update(JobRow).values(updated_at=JobRow.updated_at - seconds))
-        return self.resolve_auto()
+        return self.reconcile()
 
-    def resolve_auto(self):
+    def reconcile(self):
         for _ in range(4):
             self.reconciler.tick()
         return self.ray.running()
@@ -56,7 +56,7 @@ class Controller(Api):
 @pytest.fixture
 def controller(api, context, monkeypatch):
     clock = SimpleNamespace(skipped=0, monotonic=lambda: time.monotonic() + clock.skipped)
-    monkeypatch.setattr(heartbeats, "time", clock)
+    monkeypatch.setattr(background, "time", clock)
     with recording_ray(HEAD, GPU_NODE, GPU_NODE) as ray:
         cluster = connect(ray.url, None, python="python", embedded=False)
         reconciler = Reconciler(context.database, cluster, context.settings)
@@ -76,21 +76,21 @@ def report(attempt, fraction, **details):
 def test_a_job_is_given_up_only_when_it_keeps_dying_without_getting_further(controller, job):
     job_id = controller.submit(job)
     for fraction in [0.1 * count for count in range(1, 9)] + [0.8] * (MAX_TRIES - 1):
-        [attempt] = controller.resolve_auto() or controller.after(270)
+        [attempt] = controller.reconcile() or controller.after(270)
         report(attempt, fraction)
         controller.ray.kill(attempt, 1, "not text: \0 \udcff")
-    assert controller.resolve_auto() == []
+    assert controller.reconcile() == []
     assert "interrupted 5 times without getting further" in controller.job(job_id)["error"]["message"]
     controller.act(job_id, "resume")
-    controller.ray.kill(*controller.resolve_auto())
-    assert controller.resolve_auto()
+    controller.ray.kill(*controller.reconcile())
+    assert controller.reconcile()
 
 
 def test_retries_wait_longer_each_time_and_say_so(controller, job):
     job_id = controller.submit(job)
-    controller.ray.kill(*controller.resolve_auto())
+    controller.ray.kill(*controller.reconcile())
     for number, seconds in [(3, 30), (4, 90), (5, 270)]:
-        controller.ray.kill(*controller.resolve_auto())
+        controller.ray.kill(*controller.reconcile())
         assert controller.after(seconds - 10) == []
         assert f"try {number} of 5, which starts {seconds} s after" in controller.job(job_id)["waiting_for"]
         assert controller.after(10)
@@ -102,7 +102,7 @@ def test_a_restart_of_the_cluster_counts_only_against_a_job_that_was_at_work_and
     job_id = controller.submit(job)
 
     def restart(*fraction, **details):
-        [attempt] = controller.resolve_auto() or controller.after(270)
+        [attempt] = controller.reconcile() or controller.after(270)
         if fraction:
             report(attempt, *fraction, **details)
         controller.ray.jobs.clear()
@@ -114,7 +114,7 @@ def test_a_restart_of_the_cluster_counts_only_against_a_job_that_was_at_work_and
         restart(0.5, waiting=True)
     for _ in range(MAX_TRIES - 1):
         restart(0.5)
-    assert controller.resolve_auto() == []
+    assert controller.reconcile() == []
     assert controller.job(job_id)["error"]["message"].endswith("The last time, the cluster was restarted")
 
 
@@ -137,7 +137,7 @@ def test_a_queued_job_names_rays_refusal_and_does_not_wait_for_ever(
 def test_a_job_that_ray_will_not_take_says_so_and_is_given_up(controller, job):
     controller.ray.errors["/api/jobs"] = 403
     job_id = controller.submit(job)
-    controller.resolve_auto()
+    controller.reconcile()
     assert "refuses the service with 403" in controller.job(job_id)["waiting_for"]
     for _ in range(3 * MAX_TRIES):
         controller.after(300)
@@ -146,7 +146,7 @@ def test_a_job_that_ray_will_not_take_says_so_and_is_given_up(controller, job):
 
 def test_a_job_ends_and_frees_its_resources_though_ray_only_gives_errors(controller, job):
     job_id = controller.submit(job)
-    [attempt] = controller.resolve_auto()
+    [attempt] = controller.reconcile()
     controller.ray.errors["/"] = 500
     controller.ray.finish(attempt)
     controller.after(61)
@@ -155,7 +155,7 @@ def test_a_job_ends_and_frees_its_resources_though_ray_only_gives_errors(control
 
 def test_waits_for_a_driver_to_start_and_for_a_node_to_join_end(controller, job, scenes):
     pending, too_large = controller.submit(job), controller.submit(scene_job(scenes, resources={"cpus": 9}))
-    [attempt] = controller.resolve_auto()
+    [attempt] = controller.reconcile()
     controller.ray.jobs[attempt.id]["status"] = "PENDING"
     controller.after(11)
     assert controller.job(pending)["waiting_for"] == "Ray to start its driver"
@@ -167,15 +167,15 @@ def test_waits_for_a_driver_to_start_and_for_a_node_to_join_end(controller, job,
 def test_a_job_starts_only_when_one_node_has_room_for_each_worker(controller, scenes):
     controller.ray.nodes = [{"CPU": 8}, {"CPU": 8}]
     *_, third = [controller.submit(scene_job(scenes, resources={"cpus": 5})) for _ in range(3)]
-    first, second = controller.resolve_auto()
+    first, second = controller.reconcile()
     assert "5 CPU(s) each; earlier jobs leave room for 0" in controller.job(third)["waiting_for"]
     controller.act(third, "pause")
     second.own.request.touch()
-    controller.resolve_auto()
+    controller.reconcile()
     assert not second.own.grant.exists()
     controller.act(third, "resume")
     controller.ray.finish(first)
-    assert [attempt.folder.name for attempt in controller.resolve_auto()][1:] == [third]
+    assert [attempt.folder.name for attempt in controller.reconcile()][1:] == [third]
 
 
 @pytest.mark.parametrize(
@@ -183,30 +183,30 @@ def test_a_job_starts_only_when_one_node_has_room_for_each_worker(controller, sc
 )
 def test_a_driver_that_could_write_nothing_is_understood_by_its_exit_status(controller, job, status, mention):
     job_id = controller.submit(job)
-    controller.ray.kill(*controller.resolve_auto(), status, "last available logs:\nnode n7 cannot use /x\n")
-    assert controller.resolve_auto() == []
+    controller.ray.kill(*controller.reconcile(), status, "last available logs:\nnode n7 cannot use /x\n")
+    assert controller.reconcile() == []
     assert mention in controller.job(job_id)["error"]["message"]
 
 
-def test_ray_is_asked_only_about_an_attempt_whose_heart_does_not_beat(controller, job):
+def test_ray_is_asked_only_about_an_attempt_that_does_not_renew_its_lease(controller, job):
     job_id = controller.submit(job)
-    [attempt] = controller.resolve_auto()
-    attempt.own.heartbeat.touch()
+    [attempt] = controller.reconcile()
+    attempt.own.lease.path.touch()
     controller.ray.kill(attempt)
-    assert (controller.resolve_auto(), controller.job(job_id)["state"]) == ([], "running")
-    wait_for(controller.resolve_auto, seconds=10)
+    assert (controller.reconcile(), controller.job(job_id)["state"]) == ([], "running")
+    wait_for(controller.reconcile, seconds=10)
 
 
 def test_a_job_that_lost_its_gpu_waits_for_another_and_never_moves_to_the_cpu(controller, job):
     job_id = controller.submit(job)
-    controller.ray.kill(*controller.resolve_auto())
+    controller.ray.kill(*controller.reconcile())
     controller.ray.nodes = [HEAD]
-    assert (controller.resolve_auto(), controller.job(job_id)["waiting_for"]) == (
+    assert (controller.reconcile(), controller.job(job_id)["waiting_for"]) == (
         [],
         "a GPU, and the cluster has none",
     )
     controller.ray.nodes = [HEAD, GPU_NODE]
-    assert [attempt.placement.device for attempt in controller.resolve_auto()] == ["cuda"]
+    assert [attempt.placement.device for attempt in controller.reconcile()] == ["cuda"]
 
 
 def test_a_cluster_scaled_to_zero_is_given_as_many_jobs_as_it_can_grow_for(controller, context, job):
@@ -220,31 +220,31 @@ def test_a_cluster_scaled_to_zero_is_given_as_many_jobs_as_it_can_grow_for(contr
 
 def test_a_second_set_of_workers_is_lent_only_while_no_other_job_needs_it(controller, job):
     controller.submit(job)
-    [first] = controller.resolve_auto()
+    [first] = controller.reconcile()
     assert first.side_by_side
 
     def ask():
         first.own.request.touch()
-        controller.resolve_auto()
+        controller.reconcile()
         assert not first.own.request.exists()
         return first.own.grant.exists()
 
     assert ask()
     controller.submit(job)
-    assert controller.resolve_auto() == [first]
+    assert controller.reconcile() == [first]
     first.own.grant.unlink()
     assert not ask()
-    assert len(controller.resolve_auto()) == 2
+    assert len(controller.reconcile()) == 2
 
 
 def test_a_deleted_job_is_stopped_and_goes_only_when_mlflow_has_it_all(controller, context, job):
     job_id = controller.submit(job)
-    controller.resolve_auto()
+    controller.reconcile()
     folder = controller.folder(job_id)
     folder.events.append("results_written")
     pin(context.settings.store, folder.path, [])
     controller.http.delete(f"/v1/jobs/{job_id}")
-    assert (controller.resolve_auto(), folder.path.exists()) == ([], True)
+    assert (controller.reconcile(), folder.path.exists()) == ([], True)
     assert not list(read_pins(context.settings.store))
     for mirrored, stays in (
         ({"mirrored_offset": folder.events.size()}, True),
@@ -252,7 +252,7 @@ def test_a_deleted_job_is_stopped_and_goes_only_when_mlflow_has_it_all(controlle
     ):
         with context.database.begin() as session:
             assert session.execute(update(JobRow).values(mirrored)).rowcount == 1
-        assert (controller.resolve_auto(), folder.path.exists()) == ([], stays)
+        assert (controller.reconcile(), folder.path.exists()) == ([], stays)
     with context.database() as session:
         assert session.scalar(select(func.count()).select_from(JobRow)) == 0
 

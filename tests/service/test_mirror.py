@@ -204,13 +204,12 @@ def test_a_stopped_job_is_up_to_date_only_when_its_attempt_can_write_no_more(sce
         placement = Placement(device="cpu", workers=1, cpus=1)
         transitions.start(session, session.scalars(select(JobRow)).one(), "only", placement, 0)
     lease = context.settings.attempt_folder(scene.id, "only").lease
-    lease.parent.mkdir(parents=True)
-    lease.touch()
+    lease.acquire()
     scene.move(State.CANCELLED)
     scene.tick()
     assert not scene.tracking["up_to_date"]
     scene.train(2)
-    lease.unlink()
+    lease.revoke()
     scene.tick()
     assert scene.tracking["up_to_date"]
     assert len(mlflow.get_metric_history(scene.tracking["run_id"], "loss/source/source")) == 2

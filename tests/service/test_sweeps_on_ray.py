@@ -11,9 +11,7 @@ import yaml
 from mlflow import MlflowClient
 
 from dpl_core.spec.papers import TABLES
-from dpl_core.store.claims import heartbeat_file, turns
 from dpl_core.store.events import EventLog
-from dpl_core.store.heartbeats import beating
 from dpl_core.store.stages import Store
 from tests.helpers import dpl, labelled, load, noise, plan_of, save, scene_job, wait_for
 from tests.service.serving import WORKER, route, send, serve
@@ -65,10 +63,8 @@ def test_trials_compute_shared_stages_once(service, weights):
 
 
 def test_trials_have_no_workers_while_another_run_computes_their_stage(service, job):
-    other_run = turns(
-        Store(service.home / "store"), plan_of(job | {"seed": 7, "control": False}).stages, print
-    )
-    claimed = next(other_run)
+    lease = Store(service.home / "store").lease(plan_of(job | {"seed": 7}).stages[0], "another job")
+    lease.acquire()
     sweep_id = service.submit(
         {"job": job | {"control": False}, "seeds": [7], "grid": {"dual_weight": [0.4, 0.6]}}
     )
@@ -80,12 +76,11 @@ def test_trials_have_no_workers_while_another_run_computes_their_stage(service, 
             if event["stage"] == "waiting for source"
         }
 
-    with beating([heartbeat_file(Store(service.home / "store"), key) for key in claimed]):
+    with lease.renewing():
         wait_for(lambda: len(waiting()) == 2)
         assert service.named(WORKER) == trial_events(service.job(sweep_id), "worker_started") == []
         service.http.post(f"{route(sweep_id)}/cancel")
         service.wait_until_idle()
-    other_run.close()
 
 
 def test_mlflow_has_a_parent_run_whose_trials_sort_by_miou(service, weights):
