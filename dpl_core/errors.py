@@ -4,7 +4,6 @@ import errno
 import os
 import re
 from collections.abc import Iterator
-from pathlib import Path
 
 FULL_DISK = "the disk is full. Free some room, for example with `dpl gc`, and resume the job."
 OUT_OF_MEMORY = (
@@ -94,12 +93,6 @@ def shortage(error: BaseException) -> str | None:
     """Returns `FULL_DISK`, `READ_ONLY` or `OUT_OF_MEMORY`, if that lies behind an error."""
     text = " ".join(f"{type(each).__name__} {each}" for each in _chain(error))
     return next((message for message, signs in _SIGNS.items() if any(sign in text for sign in signs)), None)
-
-
-def raise_if_storage_failed(error: BaseException, file: Path | None = None) -> None:
-    for each in _chain(error):
-        if is_transient(each):
-            raise InterruptionError(f"{STORAGE_FAILED} ({f'{file}: ' if file else ''}{each})") from None
 
 
 def _chain(error: BaseException | None) -> Iterator[BaseException]:

@@ -237,7 +237,8 @@ def test_a_second_set_of_workers_is_lent_only_while_no_other_job_needs_it(contro
     assert len(controller.reconcile()) == 2
 
 
-def test_a_deleted_job_is_stopped_and_goes_only_when_mlflow_has_it_all(controller, context, job):
+def test_a_deleted_job_is_stopped_and_goes_only_when_mlflow_has_it_all(controller, context, job, monkeypatch):
+    monkeypatch.setattr("service.jobs.attempts.GRACE_SECONDS", 0)  # This driver does not stop by itself.
     job_id = controller.submit(job)
     controller.reconcile()
     folder = controller.folder(job_id)
