@@ -1,3 +1,3 @@
-# Table 2 of the paper, as published.
+# Table 2 of the DPL paper, as published.
 job: ../gta5-to-cityscapes.yaml
 table: dpl-2
