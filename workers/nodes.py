@@ -10,7 +10,8 @@ from typing import TypeVar
 import ray
 import torch
 
-from dpl_core.data.check.job import JobData, path_problems
+from dpl_core.data.check.job import JobData
+from dpl_core.data.check.paths import path_problems
 from dpl_core.data.check.manifest import fixed_data
 from dpl_core.data.formats.listing import is_accessible
 from dpl_core.errors import InputError, WorkError
@@ -81,8 +82,7 @@ def _require_access(paths: Iterable[Path], mode: int) -> None:
 
 
 def _inputs(job: Job, data: JobData) -> Iterator[Path]:
-    labelled = list(filter(None, [data.source, data.audit, data.validation, data.test]))
-    for each in (data.target, *labelled, *(labels.images for labels in labelled)):
-        yield each.folder / each.files[0].name
+    for _, files in data.sets():
+        yield from files.paths(0)
     if job.segmenter.weights:
         yield job.segmenter.weights

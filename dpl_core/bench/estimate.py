@@ -127,14 +127,12 @@ def _short(job: Job) -> Job:
 
 
 def _few_images(data: JobData) -> JobData:
-    """Images with labels in them, and the audited ones as the target's."""
-    labelled = {
-        role: labels.subset(np.flatnonzero(labels.class_pixels().sum(1))[:IMAGES].tolist())
-        for role in ("source", "audit", "validation", "test")
-        if (labels := getattr(data, role))
-    }
-    target = labelled["audit"].images if data.audit else data.target.subset(range(len(data.target))[:IMAGES])
-    return replace(data, target=target, **labelled)
+    """Keeps a few images of each set, all with labelled pixels. The target keeps the audited ones."""
+    few = data.map_labels(
+        lambda _, labels: labels.subset(np.flatnonzero(labels.class_pixels().sum(1))[:IMAGES].tolist())
+    )
+    target = few.audit.images if few.audit else data.target.subset(range(len(data.target))[:IMAGES])
+    return replace(few, target=target)
 
 
 def _sort(stage: Stage) -> tuple[Any, ...]:

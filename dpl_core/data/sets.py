@@ -11,7 +11,8 @@ import numpy as np
 from dpl_core.data.formats.decoding import content_digest
 from dpl_core.data.formats.images import read_image, resize_image, working_size
 from dpl_core.data.formats.intensity import Scaling
-from dpl_core.data.formats.masks import Legend, read_mask
+from dpl_core.data.formats.labels import FORMATS
+from dpl_core.data.formats.masks import Legend
 from dpl_core.data.formats.problems import FileError
 from dpl_core.errors import InputError
 
@@ -20,7 +21,8 @@ class File(NamedTuple):
     name: str
     digest: bytes
     size: tuple[int, int]
-    class_pixels: bytes = b""  # Of a mask: a uint32 for each class.
+    class_pixels: bytes = b""  # A mask's pixel counts, as one uint32 for each class.
+    orientation: int | None = None  # The EXIF orientation that a mask takes from its image, if it does.
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,9 @@ class Images:
         files = tuple(self.files[index] for index in indexes)
         return replace(self, digest=joint_digest(files), files=files)
 
+    def paths(self, index: int) -> list[Path]:
+        return [self.folder / self.files[index].name]
+
     def size_at(self, index: int) -> tuple[int, int]:
         return working_size(self.files[index].size, self.size, self.stretch)
 
@@ -57,11 +62,15 @@ class Labels:
     images: Images = field(compare=False)
     legend: Legend = field(compare=False, repr=False)
     folder: Path = field(compare=False)
-    files: tuple[File, ...] = field(compare=False, repr=False)
+    files: tuple[File, ...] = field(compare=False, repr=False)  # The label file of each image.
+    format: str = field(compare=False)  # A key of `FORMATS`.
 
     def subset(self, indexes: Sequence[int]) -> Self:
         files = tuple(self.files[index] for index in indexes)
         return replace(self, digest=joint_digest(files), images=self.images.subset(indexes), files=files)
+
+    def paths(self, index: int) -> list[Path]:
+        return FORMATS[self.format].files(self.folder / self.files[index].name)
 
     def class_pixels(self) -> np.ndarray:
         """[images, C]"""
@@ -69,7 +78,10 @@ class Labels:
 
     def read(self, index: int) -> np.ndarray:
         """[H, W] class indexes at the mask's own size."""
-        return _unchanged(self.folder, self.files[index], lambda path: read_mask(path, self.legend).labels)
+        file, [image], read = self.files[index], self.images.paths(index), FORMATS[self.format].mask
+        return _unchanged(
+            self.folder, file, lambda path: read(path, image, self.legend, file.orientation).labels
+        )
 
 
 class SourceLabels(Labels):

@@ -114,7 +114,7 @@ def _split_source(job: Job, source: SourceLabels) -> tuple[SourceLabels, HeldOut
     aside = source.subset(range(count - held, count))
     if not held or not aside.class_pixels().any():
         return training, None
-    return training, HeldOutLabels(aside.digest, aside.images, aside.legend, aside.folder, aside.files)
+    return training, HeldOutLabels(**vars(aside))
 
 
 def _at_most(count: int | None, images: Images) -> Images:

@@ -10,14 +10,15 @@ from pydantic import BaseModel, ValidationError
 
 from dpl_core.errors import InputError, is_transient
 from dpl_core.limits import MAX_DOCUMENT_BYTES, MAX_DOCUMENT_DEPTH, MAX_DOCUMENT_VALUES
-from dpl_core.spec.job import DATA_PATH_KEYS, DATA_ROLES, Job
+from dpl_core.spec.job import DATA_PATH_KEYS, Job
 from dpl_core.spec.presets import PRESETS
+from dpl_core.spec.roles import BLOCK_ROLES
 from dpl_core.spec.settings import KNOWN_KEYS_ONLY
 
 Document = dict[str, Any]
 Shape = TypeVar("Shape", bound=BaseModel)
 
-PATH_SETTINGS = {**dict.fromkeys(DATA_ROLES, DATA_PATH_KEYS), "segmenter": ("weights",)}
+PATH_SETTINGS = {**dict.fromkeys(BLOCK_ROLES, DATA_PATH_KEYS), "segmenter": ("weights",)}
 TOO_DEEP = f"the document is nested more than {MAX_DOCUMENT_DEPTH} levels deep"
 TOO_MANY = f"the document has more than {MAX_DOCUMENT_VALUES:,} values"
 

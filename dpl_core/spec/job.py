@@ -10,9 +10,9 @@ from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints, 
 from dpl_core.limits import MAX_CLASSES
 from dpl_core.spec.cityscapes import CLASSES as CITYSCAPES_CLASSES
 from dpl_core.spec.cityscapes import ID_MAPS, SCORED
+from dpl_core.spec.roles import BLOCK_ROLES
 from dpl_core.spec.settings import AbsolutePath, AnyCase, Method, Section
 
-DATA_ROLES = ("source", "target", "validation", "test")
 DATA_PATH_KEYS = ("images", "labels", "root", "table", "audit_labels")
 
 
@@ -157,11 +157,11 @@ class Job(Method):
     resources: Resources = Resources()
 
     def data(self) -> dict[str, Data]:
-        return {role: data for role in DATA_ROLES if (data := getattr(self, role))}
+        return {role: data for role in BLOCK_ROLES if (data := getattr(self, role))}
 
     def data_blocks(self) -> str:
         """All that the check of its files depends on."""
-        return self.model_dump_json(include={*DATA_ROLES, "classes", "score_classes"})
+        return self.model_dump_json(include={*BLOCK_ROLES, "classes", "score_classes"})
 
     def document(self) -> dict[str, Any]:
         """As JSON, with every default filled in but those that `auto` is to choose."""

@@ -4,7 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from dpl_core.data.check.job import JobData, require_paths
+from dpl_core.data.check.job import JobData
+from dpl_core.data.check.paths import require_paths
 from dpl_core.data.formats.listing import Roots
 from dpl_core.errors import InputError
 from dpl_core.plan.compile import Plan

@@ -25,7 +25,7 @@ class JobKind(Kind):
         return Job
 
     def checked(self, submitted: Document, data_roots: Sequence[Path]) -> Document:
-        from dpl_core.data.check.job import require_paths
+        from dpl_core.data.check.paths import require_paths
         from dpl_core.spec.documents import resolve_job
 
         job = resolve_job(submitted)

@@ -28,7 +28,7 @@ class SweepKind(Kind):
         return Sweep
 
     def checked(self, submitted: Document, data_roots: Sequence[Path]) -> Document:
-        from dpl_core.data.check.job import require_paths
+        from dpl_core.data.check.paths import require_paths
         from dpl_core.sweeps.trials import known_variants, resolve_sweep
 
         sweep = resolve_sweep(submitted)

@@ -3,22 +3,24 @@
 import hashlib
 import json
 import os
-from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 
-from dpl_core.data.check.job import CheckProgress, JobData, check_job, require_paths
+from dpl_core.data.check.job import CheckProgress, JobData, check_job
+from dpl_core.data.check.paths import require_paths
 from dpl_core.data.check.survey import in_threads
 from dpl_core.data.formats.intensity import WHITE_LEVELS, SampleRange, Scaling, robust_scaling
 from dpl_core.data.formats.listing import Roots
 from dpl_core.data.formats.problems import EXAMPLES
 from dpl_core.data.sets import Images, Labels
 from dpl_core.errors import InputError
-from dpl_core.spec.job import DATA_ROLES, Job
+from dpl_core.spec.job import Job
+from dpl_core.spec.roles import BLOCK_ROLES
 from dpl_core.store.files import file_digest, read_json, replacing, write_json
 from dpl_core.store.folders import JobFolder
 from dpl_core.store.models import SEGMENTER_FILE
@@ -38,7 +40,7 @@ class Manifest(BaseModel):
 def fixed_data(job: Job, folder: JobFolder, roots: Roots, progress: CheckProgress) -> JobData:
     """Checks the job's files the first time. Later it returns that same list, or names what has changed."""
     require_paths(job, roots)
-    blocks = job.model_dump_json(include={*DATA_ROLES, "classes", "score_classes"}, exclude_defaults=True)
+    blocks = job.model_dump_json(include={*BLOCK_ROLES, "classes", "score_classes"}, exclude_defaults=True)
     file = _record(folder, blocks)
     if file.exists():
         manifest = Manifest.model_validate(read_json(file))
@@ -98,10 +100,10 @@ def _write(file: Path, fingerprint: str, data: JobData) -> None:
 
 def _fingerprint(data: JobData) -> str:
     digest = hashlib.sha256()
-    for _, files in _file_sets(data):
-        for file in files.files:
+    for _, files in data.sets():
+        for path in (path for index in range(len(files.files)) for path in files.paths(index)):
             with suppress(FileNotFoundError, NotADirectoryError):
-                status = (files.folder / file.name).stat()
+                status = path.stat()
                 digest.update(f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}".encode())
             digest.update(b"\0")
     return digest.hexdigest()
@@ -109,9 +111,9 @@ def _fingerprint(data: JobData) -> str:
 
 def _require_same_content(data: JobData, progress: CheckProgress) -> None:
     problems = []
-    for role, files in _file_sets(data):
+    for role, files in data.sets():
         count = len(files.files)
-        for done, problem in enumerate(in_threads(_change_in(files), range(count)), start=1):
+        for done, problem in enumerate(in_threads(partial(_change_in, files), range(count)), start=1):
             progress(role, done, count)
             problems += [f"{role}: {problem}"] if problem else []
     if problems:
@@ -119,19 +121,9 @@ def _require_same_content(data: JobData, progress: CheckProgress) -> None:
         raise InputError(*problems[:EXAMPLES], *more, REMEDY)
 
 
-def _change_in(files: Images | Labels) -> Callable[[int], str | None]:
-    def change(index: int) -> str | None:
-        try:
-            files.read(index)
-        except InputError as error:
-            return str(error)
-        return None
-
-    return change
-
-
-def _file_sets(data: JobData) -> Iterator[tuple[str, Images | Labels]]:
-    yield "target", data.target
-    for role in ("source", "audit", "validation", "test"):
-        if labels := getattr(data, role):
-            yield from [(role, labels.images), (role, labels)]
+def _change_in(files: Images | Labels, index: int) -> str | None:
+    try:
+        files.read(index)
+    except InputError as error:
+        return str(error)
+    return None

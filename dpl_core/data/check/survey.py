@@ -1,9 +1,10 @@
-"""Reading every file of one data set."""
+"""Reads every file of one data set, and collects what it finds."""
 
 import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field, replace
+from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
@@ -13,23 +14,16 @@ from dpl_core.data.formats.bands import drops_bands, shown_samples
 from dpl_core.data.formats.decoding import content_digest, read_raster
 from dpl_core.data.formats.images import as_rgb, size_of
 from dpl_core.data.formats.intensity import SampleRange, Scaling, joint_range, sample_range
+from dpl_core.data.formats.labels import FORMATS, find_labels
 from dpl_core.data.formats.layouts import list_files, locate
-from dpl_core.data.formats.legends import (
-    Palettes,
-    ValueTally,
-    class_indexes,
-    named_values,
-    only_black_and_white,
-)
-from dpl_core.data.formats.listing import UNSUPPORTED, Listing, Roots, extension, require_inside
-from dpl_core.data.formats.masks import Legend, Mask, read_mask
-from dpl_core.data.formats.pairing import pair
+from dpl_core.data.formats.legends import Palettes, ValueTally, class_indexes, class_pixels, named_values
+from dpl_core.data.formats.listing import UNSUPPORTED, Roots, extension, require_inside
+from dpl_core.data.formats.masks import Legend, Mask
 from dpl_core.data.formats.predictions import without_predictions
 from dpl_core.data.formats.problems import Fault, Faults, FileError
 from dpl_core.data.formats.tables import read_table
 from dpl_core.data.sets import File, Images, Labels, joint_digest
 from dpl_core.errors import InputError
-from dpl_core.limits import IGNORE
 from dpl_core.spec.job import Data
 
 Progress = Callable[[int, int], None]  # Files done, files in all.
@@ -47,12 +41,12 @@ class Survey:
     problems: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)
-    classes: int = 0
+    classes: tuple[str, ...] = ()
     pixels: list[int] | None = None
-    binary: bool = False
     ranges: list[SampleRange] = field(default_factory=list)  # Of the images that are not 8-bit.
     image_folder: Path = Path()
     mask_folder: Path = Path()
+    format: str = ""
     legend: Legend = field(default_factory=lambda: Legend({}))
     palettes: Palettes = field(default_factory=Palettes)
     image_files: list[File] = field(default_factory=list)
@@ -72,18 +66,21 @@ class Survey:
 
     def labels(self, kind: type[Kind], scaling: Scaling) -> Kind:
         files = tuple(self.mask_files[index] for index in self._order())
-        return kind(joint_digest(files), self.images(scaling), self.legend, self.mask_folder, files)
+        return kind(
+            joint_digest(files), self.images(scaling), self.legend, self.mask_folder, files, self.format
+        )
 
 
-@dataclass(frozen=True)
-class _Reading:
-    image: File | None
-    sample_range: SampleRange | None
-    mask: File | None
-    content: Mask | None
-    errors: list[tuple[Path, FileError]]
-    orientation: int  # The image's EXIF orientation.
-    drops_bands: bool
+@dataclass
+class _Sample:
+    """One image and its mask as they were read. A file that could not be read is left None."""
+
+    image: File | None = None
+    sample_range: SampleRange | None = None
+    drops_bands: bool = False
+    mask: File | None = None
+    content: Mask | None = None
+    errors: list[tuple[Path, FileError]] = field(default_factory=list)
 
 
 def survey(
@@ -95,33 +92,18 @@ def survey(
     progress: Progress = lambda done, total: None,
 ) -> Survey:
     """`classes` is None for unlabelled data. `binary` (255 is the second class) is None to find that out."""
-    found, faults = Survey(classes=len(classes or ())), Faults(data.skip_invalid)
+    found, faults = Survey(classes=classes or ()), Faults(data.skip_invalid)
     try:
-        places = locate(data, roots)
-        images, masks = list_files(places, roots, labelled=classes is not None)
-        listed, images = len(images.names), without_predictions(images)
-        if len(images.names) < listed:
-            found.notes.append(
-                f"{listed - len(images.names):,} files that `dpl predict` wrote are passed over"
-            )
-        found.image_folder = images.folder
-        if classes is None or masks is None:
-            unpaired = [(name, None) for name in images.names]
-            _read_all(found, unpaired, faults, None, progress, data)
-        else:
-            if places.table:
-                require_inside(places.table, roots)
-            names = named_values(data, read_table(places.table) if places.table else {})
-            if binary is None:
-                paths = (masks.folder / name for name in masks.names)
-                binary = names is None and len(classes) == 2 and only_black_and_white(paths, places.channel)
-            found.binary, found.mask_folder = binary, masks.folder
-            indexes = class_indexes(names, classes, binary)
-            found.legend = Legend(indexes, places.channel, data.unmapped == "ignore", names is not None)
-            tally = ValueTally(found.legend)
-            pairs = _pairs_and_leftovers(images, masks, faults)
-            _read_all(found, pairs, faults, tally, progress, data)
-            _add_tally(found, tally, classes, names)
+        pairs, tally = _find_files(found, data, faults, binary, roots)
+        _read_all(found, data, pairs, faults, tally, progress)
+        if tally:
+            found.pixels = class_pixels(tally.pixels, found.legend, len(found.classes))
+            found.palettes = tally.palettes
+            found.problems += tally.problems()
+            found.notes += tally.notes()
+            if found.mask_files and not found.problems and not any(found.pixels):
+                held = "; ".join(list(tally.pixels)[:12])
+                raise InputError(f"no pixel has a class: the masks hold {held}. Check 'mapping' or 'table'.")
     except InputError as error:
         found.problems += error.problems
     found.problems[:0], found.skipped = faults.problems(), faults.skipped
@@ -130,51 +112,62 @@ def survey(
     return found
 
 
-def _pairs_and_leftovers(images: Listing, masks: Listing, faults: Faults) -> list[tuple[str, str | None]]:
-    """Unpaired images are read too, so that one check shows every problem."""
-    pairs = dict(pair(images, masks, faults))
-    return [(name, pairs.get(name)) for name in images.names if name in pairs or not faults.skip_invalid]
+def _find_files(
+    found: Survey, data: Data, faults: Faults, binary: bool | None, roots: Roots
+) -> tuple[list[tuple[str, str | None]], ValueTally | None]:
+    """Returns the (image, label file) names to read and, for labelled data, an empty tally of mask values."""
+    places, masks = locate(data, roots), None
+    if found.classes and places.labels:
+        found.format, masks = find_labels(places.labels, roots)
+    listed, masks = list_files(places, masks, roots)
+    images = without_predictions(listed)
+    if predictions := len(listed.names) - len(images.names):
+        found.notes.append(f"{predictions:,} files that `dpl predict` wrote are passed over")
+    found.image_folder = images.folder
+    if masks is None:
+        return [(name, None) for name in images.names], None
+
+    found.mask_folder, label_format = masks.folder, FORMATS[found.format]
+    if places.table:
+        require_inside(places.table, roots)
+    names = named_values(data, read_table(places.table) if places.table else label_format.class_table(masks))
+    pairs = dict(label_format.pair(images, masks, faults))
+    if binary is None and names is None and len(found.classes) == 2:
+        unpaired = [("", file) for file in set(masks.names) - set(pairs.values())]
+        binary = _only_black_and_white(found, [*pairs.items(), *unpaired], places.channel)
+    indexes = class_indexes(names, found.classes, bool(binary))
+    found.legend = Legend(indexes, places.channel, data.unmapped == "ignore", names is not None)
+    # Unpaired images are read too, so that one check shows every problem.
+    to_read = [(name, pairs.get(name)) for name in images.names if name in pairs or not data.skip_invalid]
+    return to_read, ValueTally(found.legend, found.classes, names or {})
 
 
-def _add_tally(
-    found: Survey, tally: ValueTally, classes: tuple[str, ...], names: dict[str, str] | None
-) -> None:
-    found.pixels = tally.class_pixels(len(classes))
-    found.problems += tally.problems(classes, names)
-    found.notes += tally.notes(classes)
-    found.palettes = tally.palettes
-    if found.legend.ignore_unmapped and (unknown := tally.unknown()):
-        share = 1 - sum(tally.pixels[value] for value in tally.pixels.keys() - unknown) / tally.pixels.total()
-        listed = "; ".join(unknown[:12]) + "; ..." * (len(unknown) > 12)
-        found.notes.append(f"{share:.1%} of the pixels get no class and are ignored (values {listed})")
-    if found.mask_files and not found.problems and not any(found.pixels):
-        held = "; ".join(list(tally.pixels)[:12])
-        found.problems.append(f"no pixel has a class: the masks hold {held}. Check 'mapping' or 'table'.")
+def _only_black_and_white(found: Survey, pairs: list[tuple[str, str]], channel: int | None) -> bool:
+    """Whether the masks hold 0 and 255 alone, soft edges apart. Unreadable ones are reported later."""
+    legend = Legend({"0": 0, "255": 1}, channel)
+    for image, file in pairs:
+        with suppress(FileError):
+            mask = FORMATS[found.format].mask(found.mask_folder / file, found.image_folder / image, legend)
+            if mask.values.keys() - legend.indexes.keys():
+                return False
+    return True
 
 
 def _read_all(
     found: Survey,
+    data: Data,
     pairs: Sequence[tuple[str, str | None]],
     faults: Faults,
     tally: ValueTally | None,
     progress: Progress,
-    data: Data,
 ) -> None:
-    resized, same_size, fewer_bands = 0, data.layout != "gta5", []
-    readings = in_threads(lambda names: _read(found, *names, as_stored=data.masks_match == "stored"), pairs)
-    for done, reading in enumerate(readings, start=1):
+    resized, fewer_bands = 0, []
+    for done, sample in enumerate(in_threads(lambda names: _read(found, data, *names), pairs), start=1):
         progress(done, len(pairs))
-        image, mask, errors = reading.image, reading.mask, reading.errors
-        if image and mask and image.size != mask.size:
-            resized += 1
-            if same_size:
-                errors.append((found.image_folder / image.name, _size_error(image, mask)))
-        elif image and reading.content and not data.masks_match and _could_lie_either_way(reading):
-            detail = f"image {reading.orientation}, mask {reading.content.orientation}"
-            errors.append((found.image_folder / image.name, FileError(Fault.ORIENTATION, detail)))
-        if tally and mask and reading.content and not (errors and faults.skip_invalid):
+        image, mask, errors = sample.image, sample.mask, sample.errors
+        if tally and mask and sample.content and not (errors and data.skip_invalid):
             try:
-                tally.add(found.mask_folder / mask.name, reading.content)
+                tally.add(found.mask_folder / mask.name, sample.content)
             except FileError as error:
                 errors.append((found.mask_folder / mask.name, error))
         for path, fault in errors:
@@ -182,11 +175,10 @@ def _read_all(
         if image and not errors and (mask or tally is None):
             found.image_files.append(image)
             found.mask_files += [mask] if mask else []
-            fewer_bands += [image.name] * reading.drops_bands
-            if mask and data.masks_match == "stored":
-                found.legend.orientations[found.mask_folder / mask.name] = reading.orientation
-            found.ranges += [reading.sample_range] if reading.sample_range else []
-    if resized and not same_size:
+            found.ranges += [sample.sample_range] if sample.sample_range else []
+            fewer_bands += [image.name] if sample.drops_bands else []
+            resized += bool(mask and mask.size != image.size)
+    if resized:
         found.notes.append(f"{resized:,} masks differ in size from their images, and are resized to fit")
     if fewer_bands:
         found.notes.append(
@@ -195,49 +187,42 @@ def _read_all(
         )
 
 
-def _could_lie_either_way(reading: _Reading) -> bool:
-    """Whether the mask, which fits its image as both are shown, would also fit as both are stored."""
-    assert reading.mask
-    assert reading.content
-    own, (width, height) = reading.content.orientation, reading.mask.size
-    transposed_alike = (own > 4) == (reading.orientation > 4)
-    return own != reading.orientation and (transposed_alike or width == height)
-
-
-def _read(found: Survey, image_name: str, mask_name: str | None, *, as_stored: bool) -> _Reading:
-    image = samples = mask = content = None
-    errors, orientation, fewer_bands = [], 1, False
+def _read(found: Survey, data: Data, image_name: str, mask_name: str | None) -> _Sample:
+    sample, image_path, orientation = _Sample(), found.image_folder / image_name, 1
     try:
         if extension(image_name) in UNSUPPORTED:
             raise FileError(Fault.UNSUPPORTED)
-        raster = read_raster(found.image_folder / image_name)
-        pixels, orientation, fewer_bands = (
-            as_rgb(shown_samples(raster)),
-            raster.orientation,
-            drops_bands(raster),
-        )
-        image = File(image_name, content_digest(pixels), size_of(pixels))
-        samples = sample_range(pixels)
+        raster = read_raster(image_path)
+        pixels, orientation = as_rgb(shown_samples(raster)), raster.orientation
+        sample.image = File(image_name, content_digest(pixels), size_of(pixels))
+        sample.sample_range, sample.drops_bands = sample_range(pixels), drops_bands(raster)
     except FileError as error:
-        errors.append((found.image_folder / image_name, error.with_traceback(None)))
-    if mask_name:
-        try:
-            path = found.mask_folder / mask_name
-            legend = replace(found.legend, orientations={path: orientation}) if as_stored else found.legend
-            content = read_mask(path, legend)
-            mask = File(
-                mask_name, content_digest(content.labels), size_of(content.labels), _counts(found, content)
-            )
-        except FileError as error:
-            errors.append((found.mask_folder / mask_name, error.with_traceback(None)))
-    return _Reading(image, samples, mask, content, errors, orientation, fewer_bands)
+        sample.errors.append((image_path, error.with_traceback(None)))
+    if mask_name is None:
+        return sample
+
+    mask_path, turn = found.mask_folder / mask_name, orientation if data.masks_match == "stored" else None
+    try:
+        mask = sample.content = FORMATS[found.format].mask(mask_path, image_path, found.legend, turn)
+    except FileError as error:
+        sample.errors.append((mask_path, error.with_traceback(None)))
+        return sample
+    counts = np.array(class_pixels(mask.values, found.legend, len(found.classes)), np.uint32)
+    sample.mask = File(mask_name, content_digest(mask.labels), size_of(mask.labels), counts.tobytes(), turn)
+    if sample.image and sample.image.size != sample.mask.size:
+        if data.layout != "gta5":  # Some of GTA5's published masks differ in size from their images.
+            sample.errors.append((image_path, _size_error(sample.image, sample.mask)))
+    elif sample.image and not data.masks_match and _could_lie_either_way(mask, orientation):
+        detail = f"image {orientation}, mask {mask.orientation}"
+        sample.errors.append((image_path, FileError(Fault.ORIENTATION, detail)))
+    return sample
 
 
-def _counts(found: Survey, mask: Mask) -> bytes:
-    counts = np.zeros(IGNORE + 1, np.uint32)
-    for value, count in mask.values.items():
-        counts[found.legend.indexes.get(value, IGNORE)] += count
-    return counts[: found.classes].tobytes()
+def _could_lie_either_way(mask: Mask, image_orientation: int) -> bool:
+    """Whether the mask, which fits its image as both are shown, would also fit as both are stored."""
+    width, height = size_of(mask.labels)
+    transposed_alike = (mask.orientation > 4) == (image_orientation > 4)
+    return mask.orientation != image_orientation and (transposed_alike or width == height)
 
 
 def _size_error(image: File, mask: File) -> FileError:

@@ -36,9 +36,9 @@ def locate(data: Data, roots: Roots) -> Places:
     )
 
 
-def list_files(places: Places, roots: Roots, *, labelled: bool) -> tuple[Listing, Listing | None]:
+def list_files(places: Places, masks: Listing | None, roots: Roots) -> tuple[Listing, Listing | None]:
+    """Lists the images, and keeps only those images and label files that belong to the split."""
     images = list_pictures(places.images, roots)
-    masks = list_pictures(places.labels, roots) if labelled and places.labels else None
     if masks:
         images = _without(images, masks)
     if places.mask_suffix:

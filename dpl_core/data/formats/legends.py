@@ -2,11 +2,11 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from dpl_core.data.formats.masks import Legend, Mask, Palette, read_mask
+from dpl_core.data.formats.masks import Legend, Mask, Palette
 from dpl_core.data.formats.problems import EXAMPLES, Fault, FileError
 from dpl_core.limits import IGNORE, MAX_MASK_VALUES
 from dpl_core.spec.cityscapes import CLASSES as CITYSCAPES_CLASSES
@@ -37,16 +37,12 @@ def _plain(name: str) -> str:
     return " ".join(name.casefold().split())
 
 
-def only_black_and_white(masks: Iterable[Path], channel: int | None) -> bool:
-    """Whether the masks hold 0 and 255 alone, soft edges apart. Unreadable ones are reported elsewhere."""
-    legend = Legend({"0": 0, "255": 1}, channel)
-    for path in masks:
-        try:
-            if read_mask(path, legend).values.keys() - legend.indexes.keys():
-                return False
-        except FileError:
-            continue
-    return True
+def class_pixels(values: dict[str, int], legend: Legend, classes: int) -> list[int]:
+    """Turns pixels per mask value into pixels per class."""
+    totals = [0] * (IGNORE + 1)
+    for value, count in values.items():
+        totals[legend.indexes.get(value, IGNORE)] += count
+    return totals[:classes]
 
 
 @dataclass
@@ -89,6 +85,8 @@ class ValueTally:
     """What a data set's masks hold, in bounded memory."""
 
     legend: Legend
+    classes: tuple[str, ...]
+    names: dict[str, str]  # The name that a table or mapping gives to each value.
     pixels: Counter[str] = field(default_factory=Counter)
     unknown_in: list[str] = field(default_factory=list)
     unknown_files: int = 0
@@ -105,7 +103,7 @@ class ValueTally:
                 self.pixels[value] += count
         self.unknown_files += bool(unknown)
         if unknown and len(self.unknown_in) < EXAMPLES:
-            self.unknown_in.append(f"{path} ({'; '.join(unknown[:6])}{'; ...' * (len(unknown) > 6)})")
+            self.unknown_in.append(f"{path} ({_first(unknown, 6)})")
         if "255" in mask.values and "1" in mask.values:
             self.white_beside_one = True
         elif "255" in mask.values:
@@ -114,29 +112,25 @@ class ValueTally:
         self.nodata_class = self.nodata_class or mask.nodata_class
         self.palettes.add(Palettes.of(mask.palette), self.legend)
 
-    def notes(self, classes: tuple[str, ...]) -> Iterator[str]:
+    def notes(self) -> Iterator[str]:
         if self.cut_files:
             yield (
                 f"{self.cut_files:,} black-and-white masks have soft edges or lossy compression, "
                 "and are cut at half: 128 and above is white"
             )
         if value := self.nodata_class:
-            name = classes[self.legend.indexes[value]]
+            name = self.classes[self.legend.indexes[value]]
             yield (
                 f"the masks declare {value} as nodata, but it is read as '{name}'. "
                 "To leave it out, give a 'mapping' that calls it 'ignore'"
             )
+        unknown = sorted(self.pixels.keys() - self.legend.indexes.keys(), key=_numeric)
+        if unknown and self.legend.ignore_unmapped:
+            share = sum(self.pixels[value] for value in unknown) / self.pixels.total()
+            yield f"{share:.1%} of the pixels get no class and are ignored (values {_first(unknown, 12)})"
 
-    def class_pixels(self, classes: int) -> list[int]:
-        totals = [0] * (IGNORE + 1)
-        for value, count in self.pixels.items():
-            totals[self.legend.indexes.get(value, IGNORE)] += count
-        return totals[:classes]
-
-    def unknown(self) -> list[str]:
-        return sorted(self.pixels.keys() - self.legend.indexes.keys(), key=_numeric)
-
-    def problems(self, classes: tuple[str, ...], names: dict[str, str] | None) -> Iterator[str]:
+    def problems(self) -> Iterator[str]:
+        classes = self.classes
         if len(self.pixels) >= MAX_SUGGESTIONS and not self.legend.ignore_unmapped and self.unknown_files:
             yield "\n  ".join(
                 [
@@ -153,10 +147,10 @@ class ValueTally:
                     *self.unknown_in,
                     "Give a 'table' whose names are those of 'classes', or set 'unmapped: ignore',",
                     "or paste this and replace 'ignore' wherever a class is meant:",
-                    *self._suggested_mapping(classes, names or {}),
+                    *self._suggested_mapping(),
                 ]
             )
-        if names is not None:
+        if self.legend.is_named:
             return
         ambiguous_white = self.white_without_one and not self.white_beside_one
         if len(classes) == 2 and self.legend.indexes["255"] == IGNORE and ambiguous_white:
@@ -167,14 +161,18 @@ class ValueTally:
         if classes == CITYSCAPES_CLASSES and {"21", "23", "26"} & self.pixels.keys():
             yield "the masks hold Cityscapes label ids, not class indexes. Set 'mapping: cityscapes'."
 
-    def _suggested_mapping(self, classes: tuple[str, ...], names: dict[str, str]) -> Iterator[str]:
+    def _suggested_mapping(self) -> Iterator[str]:
         yield "mapping:"
         for value in sorted(self.pixels, key=_numeric):
             index = self.legend.indexes.get(value, IGNORE)
-            name = "ignore" if index == IGNORE else json.dumps(classes[index], ensure_ascii=False)
-            called = f", called {names[value]}" if value in names and index == IGNORE else ""
+            name = "ignore" if index == IGNORE else json.dumps(self.classes[index], ensure_ascii=False)
+            called = f", called {self.names[value]}" if value in self.names and index == IGNORE else ""
             key = f'"{value}"' if "," in value else value
             yield f"  {key}: {name}  # {self.pixels[value]:,} pixels{called}"
+
+
+def _first(values: list[str], count: int) -> str:
+    return "; ".join(values[:count]) + "; ..." * (len(values) > count)
 
 
 def _numeric(value: str) -> list[int]:

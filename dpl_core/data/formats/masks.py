@@ -29,8 +29,11 @@ class Legend:
     channel: int | None = None
     ignore_unmapped: bool = False
     is_named: bool = False  # Whether a mapping or table gave the indexes.
-    # EXIF orientations that masks take from their images, in place of their own.
-    orientations: dict[Path, int] = field(default_factory=dict)
+
+    @property
+    def is_binary(self) -> bool:
+        """Whether 255 is the second of two classes, though no mapping or table says so."""
+        return not self.is_named and self.indexes.get("255") == 1
 
     @cached_property
     def is_black_and_white(self) -> bool:
@@ -58,12 +61,16 @@ class Palette:
 
 @dataclass(frozen=True)
 class Mask:
-    labels: np.ndarray  # [H, W] uint8: class indexes, and IGNORE.
+    stored: np.ndarray  # [H, W] uint8: class indexes and IGNORE, before the EXIF orientation is applied.
     values: dict[str, int]  # Pixels per value, without those that hold no data.
-    palette: Palette
-    orientation: int
-    is_cut: bool  # Whether soft edges were cut at half.
-    nodata_class: str | None  # The declared nodata value, if pixels have it and it is read as a class.
+    palette: Palette = field(default_factory=Palette)
+    orientation: int = 1
+    is_cut: bool = False  # Whether soft edges were cut at half.
+    nodata_class: str | None = None  # The declared nodata value, if pixels have it and it is read as a class.
+
+    @cached_property
+    def labels(self) -> np.ndarray:
+        return upright(self.stored, self.orientation)
 
 
 def read_mask(path: Path, legend: Legend) -> Mask:
@@ -100,12 +107,11 @@ def read_mask(path: Path, legend: Legend) -> Mask:
     for value, count in zip(values, counts, strict=True):
         totals[value] = totals.get(value, 0) + count
     by_index = values == list(map(str, distinct))
-    orientation = legend.orientations.get(path, raster.orientation)
     return Mask(
-        upright(labels, orientation),
+        labels,
         totals,
         _described(palette, distinct) if palette is not None and by_index else Palette(),
-        orientation,
+        raster.orientation,
         greys is not None,
         nodata_class if nodata_class in totals else None,
     )
