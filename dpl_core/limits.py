@@ -1,4 +1,4 @@
-"""The stated limits, and the label value that bounds the number of classes."""
+"""The limits that the docs state, and the label of pixels that have no class."""
 
 IGNORE = 255
 

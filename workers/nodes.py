@@ -11,8 +11,8 @@ import ray
 import torch
 
 from dpl_core.data.check.job import JobData
-from dpl_core.data.check.paths import path_problems
 from dpl_core.data.check.manifest import fixed_data
+from dpl_core.data.check.paths import path_problems
 from dpl_core.data.formats.listing import is_accessible
 from dpl_core.errors import InputError, WorkError
 from dpl_core.plan.hardware import Hardware

@@ -1,1 +1,1 @@
-"""Finding, decoding, checking and sampling users' files. No torch."""
+"""Finds, decodes, checks and samples users' files. It never imports torch."""

@@ -1,4 +1,4 @@
-"""Pictures for people: overlays and contact sheets."""
+"""Draws the overlays and contact sheets that people look at."""
 
 import colorsys
 from collections.abc import Iterable
@@ -32,7 +32,7 @@ PALETTE = _palette()  # [256, 3]: a colour for each class index; black for ignor
 
 
 def examples(count: int, wanted: int = 4) -> list[int]:
-    """Indexes spread evenly over a set."""
+    """Returns indexes that are spread evenly over a set of `count` images."""
     wanted = min(count, wanted)
     return [index * count // wanted for index in range(wanted)]
 
@@ -50,7 +50,7 @@ def overlay(image: np.ndarray, labels: np.ndarray) -> np.ndarray:
 
 
 def sheet(columns: Iterable[list[np.ndarray]]) -> Image.Image:
-    """A grid with a column for each example."""
+    """Arranges pictures in a grid, with a column for each example."""
     grid = [[ImageOps.contain(Image.fromarray(pixels), CELL) for pixels in column] for column in columns]
     width, height = (max(cell.size[side] for column in grid for cell in column) + GAP for side in (0, 1))
     page = Image.new("RGB", (width * len(grid) - GAP, height * len(grid[0]) - GAP), "white")

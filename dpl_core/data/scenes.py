@@ -1,4 +1,4 @@
-"""Generated scenes in two domains, for the demo and the tests: clean daylight, and a noisy camera at dusk."""
+"""Generates scenes for the demo and the tests, in two domains: clean daylight and a noisy camera at dusk."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""Checked data, as stages refer to it: by content. Fields with `compare=False` stay out of stage keys."""
+"""Checked data sets, which stages identify by content. Fields with `compare=False` stay out of stage keys."""
 
 import hashlib
 from collections.abc import Callable, Iterable, Sequence
@@ -27,15 +27,15 @@ class File(NamedTuple):
 
 @dataclass(frozen=True)
 class Images:
-    """Ordered by content, so that moving or renaming files changes no result."""
+    """A set of images, ordered by content so that moving or renaming files changes no result."""
 
     digest: str
     size: tuple[int, int] | None
-    white_level: int | None  # Of the 16-bit images, if there are any.
+    white_level: int | None  # The value of white in 16-bit images. None if all images are 8-bit.
     folder: Path = field(compare=False)
     files: tuple[File, ...] = field(compare=False, repr=False)
     stretch: bool = False
-    window: tuple[float, float] | None = None  # With `white_level`, a `Scaling`.
+    window: tuple[float, float] | None = None  # This and `white_level` are the fields of a `Scaling`.
 
     def __len__(self) -> int:
         return len(self.files)
@@ -51,7 +51,7 @@ class Images:
         return working_size(self.files[index].size, self.size, self.stretch)
 
     def read(self, index: int) -> np.ndarray:
-        """[H, W, 3] integers at the working size, with white at `white_level`."""
+        """Returns [H, W, 3] integers at the working size, with white at `white_level`."""
         pixels = _unchanged(self.folder, self.files[index], read_image)
         return resize_image(Scaling(self.white_level, self.window).apply(pixels), self.size_at(index))
 
@@ -73,11 +73,11 @@ class Labels:
         return FORMATS[self.format].files(self.folder / self.files[index].name)
 
     def class_pixels(self) -> np.ndarray:
-        """[images, C]"""
+        """Returns the number of pixels of each class in each mask, as [images, C]."""
         return np.array([np.frombuffer(file.class_pixels, np.uint32) for file in self.files], np.int64)
 
     def read(self, index: int) -> np.ndarray:
-        """[H, W] class indexes at the mask's own size."""
+        """Returns [H, W] class indexes at the mask's own size."""
         file, [image], read = self.files[index], self.images.paths(index), FORMATS[self.format].mask
         return _unchanged(
             self.folder, file, lambda path: read(path, image, self.legend, file.orientation).labels
@@ -97,7 +97,7 @@ def joint_digest(files: Iterable[File]) -> str:
 
 
 def _unchanged(folder: Path, file: File, read: Callable[[Path], np.ndarray]) -> np.ndarray:
-    """Other content under the same key would poison the store for every later job."""
+    """Reads a file, and refuses it if it has changed: a stage would be stored under the wrong key."""
     path = folder / file.name
     try:
         pixels = read(path)

@@ -1,4 +1,4 @@
-"""Cutting a large image into parts that a network can take."""
+"""Cuts a large image into tiles that a network can take."""
 
 from collections.abc import Iterator
 from itertools import product
@@ -11,7 +11,7 @@ Box = tuple[slice, slice]  # Rows, columns.
 
 
 def tiles(size: tuple[int, int]) -> Iterator[tuple[tuple[slice, slice], ...]]:
-    """For rows and for columns: the span that a tile decides, and the wider one that it sees."""
+    """Yields each tile's rows and columns, both as (the span it predicts, the wider span it is given)."""
     step = max(size) if size[0] * size[1] <= WHOLE_PIXELS else TILE
 
     def spans(length: int) -> list[tuple[slice, slice]]:

@@ -1,4 +1,4 @@
-"""One ONNX graph from RGB bytes to class indexes."""
+"""Exports a model as one ONNX graph, from RGB images to class indexes."""
 
 import io
 import json
@@ -19,10 +19,9 @@ from dpl_core.model.load import Model
 from dpl_core.store.files import replacing
 from dpl_core.store.models import Description
 
-OPSET = 18  # The first whose Resize antialiases.
-MIN_AGREEMENT = (
-    0.98  # On the blurred noise of `_verify`, where far more pixels are near a tie than in photos.
-)
+OPSET = 18  # This is the first opset whose Resize antialiases.
+# `_verify` tests on blurred noise, where far more pixels are near a tie than in photos.
+MIN_AGREEMENT = 0.98
 
 
 def export_onnx(model: Model, path: Path) -> None:
@@ -65,7 +64,7 @@ def _parse(graph: str, like: onnx.ModelProto) -> onnx.ModelProto:
 
 
 def _preprocessing(description: Description, scaling: Scaling) -> str:
-    """`Scaling.apply`, `working_size`, `resize_image` and `to_unit_range`, in ONNX's text syntax."""
+    """Repeats `Scaling.apply`, `working_size`, `resize_image` and `to_unit_range` in ONNX's text syntax."""
     if description.size and description.stretch:
         width, height = description.size
         scale = f"""
@@ -124,7 +123,7 @@ _POSTPROCESSING = """
 
 
 def _verify(model: Model, path: Path) -> None:
-    """At a size that the exporter never saw, since a backbone can bake its example's size into the graph."""
+    """Compares the graph with the model at a new size, since tracing can fix the example's size in it."""
     description = model.description
     black, white = model.scaling.limits if description.white_level else (0, 255)
     noise = torch.rand(1, 3, 6, 9, generator=torch.Generator().manual_seed(0))

@@ -1,4 +1,4 @@
-"""The authors' checkpoints as a model folder."""
+"""Converts the checkpoints that the papers' authors released into a model folder."""
 
 from pathlib import Path
 from typing import Any
@@ -32,7 +32,7 @@ def import_model(
     second_path: tuple[Path, Path] | None,
     dual_weight: float,
 ) -> dict[str, Any]:
-    """`second_path` is M_S and the generator from target to source."""
+    """Writes the model folder. `second_path` is the source path's segmenter and its generator (T to S)."""
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise InputError(f"--out: {out} exists; choose a new folder")
     checkpoint = read_checkpoint(target_path)

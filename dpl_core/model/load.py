@@ -1,4 +1,4 @@
-"""Predicting from a model folder, with no job, store or network."""
+"""Loads a model folder and predicts with it. It needs no job, stage store or internet."""
 
 import math
 import os
@@ -52,7 +52,7 @@ class Model:
     def predict(
         self, image: np.ndarray | str | os.PathLike[str], *, dual: bool = False, scale: float | None = None
     ) -> np.ndarray:
-        """Class indexes, uint8 [H, W], for a file or an RGB array [H, W, 3] of uint8, uint16 or floats.
+        """Returns uint8 [H, W] class indexes for a file, or an RGB [H, W, 3] of uint8, uint16 or floats.
 
         `dual` fuses both paths (DPL-Dual). The network sees the image at the size that it was trained
         on, or at `scale` times its own size, which suits a mosaic of many such images.
@@ -105,7 +105,7 @@ class Model:
         return self.description.dual
 
     def _refuse_possible_mosaic(self, own: tuple[int, int], working: tuple[int, int]) -> None:
-        """A finer camera and a wider scene both give more pixels. Shrunk, the scene loses its objects."""
+        """Asks for the scale of a huge image: if it is a mosaic, shrinking it would lose its objects."""
         size, largest, area = self.description.size, self.description.largest_image, math.prod(own)
         if not size or area <= 2 * math.prod(working):
             return

@@ -1,4 +1,4 @@
-"""A model applied to a folder: masks for its images, or scores against its labels."""
+"""Applies a model to a folder, to write masks for its images or to score it against its labels."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -34,7 +34,7 @@ def predict_folder(
     scale: float | None = None,
     progress: Progress = lambda done, total: None,
 ) -> dict[str, Any]:
-    """An unreadable image is listed under `problems`, and does not stop the others."""
+    """Writes a mask for each image. An unreadable one is listed under `problems`, and stops no other."""
     if dual:
         model.require_second_path()
     folders = [out, overlays] if overlays else [out]
@@ -68,7 +68,7 @@ def evaluate_model(
     score_classes: Sequence[str] | None = None,
     progress: Progress = lambda done, total: None,
 ) -> dict[str, Any]:
-    """Scores as a job scores its `test` block."""
+    """Scores a model on labelled data, in the way that a job scores its `test` block."""
     classes = model.classes
     try:
         require_classes("score_classes", tuple(score_classes or ()), classes)

@@ -1,4 +1,4 @@
-"""The layouts of the checkpoints that the authors of DPL, ADPL and BDL released."""
+"""Reads and converts the checkpoints that the authors of DPL, ADPL and BDL released."""
 
 import pickle
 import re
@@ -61,7 +61,7 @@ class Converted:
 
 
 def read_checkpoint(path: Path) -> Checkpoint:
-    """Only tensors and plain values are unpickled."""
+    """Reads a checkpoint safely: only tensors and plain values are unpickled."""
     try:
         saved = torch.load(path, map_location="cpu", weights_only=True)
     except OSError as error:
@@ -99,7 +99,7 @@ def architecture_of(checkpoint: Checkpoint) -> Architecture:
 
 
 def convert_segmenter(checkpoint: Checkpoint, branches: int | None) -> Converted:
-    """The authors' input is BGR from 0 to 255. Ours stays RGB, and the first layer is turned to suit."""
+    """Converts a segmenter that takes BGR from 0 to 255 into one that takes RGB from 0 to 1."""
     architecture = architecture_of(checkpoint)
     segmenter = build_segmenter(architecture)
     for parameter in segmenter.head.parameters():
@@ -133,7 +133,7 @@ def convert_generator(checkpoint: Checkpoint) -> Converted:
 def _deeplab_names(
     segmenter: Segmenter, checkpoint: Checkpoint, branches: int | None
 ) -> tuple[dict[str, str], dict[str, str]]:
-    """Their names to ours, and those of theirs to leave out."""
+    """Maps the authors' tensor names to ours, and gives the reason for each tensor that is left out."""
     names = {
         name: f"backbone.{name}"
         for name in segmenter.backbone.state_dict()
@@ -179,7 +179,7 @@ def _weights_and_biases(layers: list[str]) -> list[str]:
 def _fill(
     network: nn.Module, checkpoint: Checkpoint, names: dict[str, str], left_out: dict[str, str]
 ) -> Converted:
-    """Every tensor on either side is used, or left out for a reason."""
+    """Loads the checkpoint into the network. A missing, unknown or misshapen tensor is refused."""
     tensors, own = checkpoint.tensors, network.state_dict()
     shared = [name for name in names if name in tensors]
     faults = {

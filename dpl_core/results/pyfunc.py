@@ -13,7 +13,7 @@ class BatchModel:
     model: Model
 
     def predict(self, images: np.ndarray, params: dict[str, Any] | None = None) -> np.ndarray:
-        """RGB [N, H, W, 3] to class indexes [N, H, W]."""
+        """Returns [N, H, W] class indexes for [N, H, W, 3] RGB images."""
         dual = bool(params and params.get("dual"))
         scale = (params or {}).get("scale") or None  # MLflow's parameters need a default, which is 0.
         return np.stack([self.model.predict(image, dual=dual, scale=scale) for image in images])

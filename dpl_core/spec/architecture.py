@@ -11,4 +11,4 @@ class Architecture:
     head_width: int
     classes: int
     head: Head = "light"
-    early_stride: bool = False  # On a ResNet block's first convolution, as in Caffe, and not on its second.
+    early_stride: bool = False  # Whether ResNet blocks stride in their first convolution, as in Caffe.

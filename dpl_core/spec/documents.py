@@ -1,4 +1,4 @@
-"""From YAML or JSON text to a `Job`."""
+"""Turns YAML or JSON text into a `Job`."""
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
@@ -41,12 +41,12 @@ class _TextLoader(yaml.SafeLoader):
 
     def compose_document(self) -> Any:
         root = super().compose_document()
-        _refuse_sprawl(root)
+        _require_within_limits(root)
         return root
 
 
-def _refuse_sprawl(root: yaml.Node | None) -> None:
-    """Walks the nodes before aliases are expanded, since a few lines of them can stand for billions."""
+def _require_within_limits(root: yaml.Node | None) -> None:
+    """Limits depth and size before aliases are expanded, since a few aliases can mean billions of values."""
     waiting, seen = [(root, 1)], 0
     while waiting:
         node, depth = waiting.pop()
@@ -119,7 +119,7 @@ def read_document(file: Path) -> Document:
 
 
 def read_job(file: Path, overrides: Sequence[str] = ()) -> Job:
-    """Paths in the file are relative to its folder; those in `overrides`, to the current one."""
+    """Reads a job. Paths in the file are relative to its folder, and those in `overrides` to the current."""
     document = with_absolute_paths({"name": file.stem[:200], **read_document(file)}, file.absolute().parent)
     return resolve_job(with_absolute_paths(merge(document, parse_overrides(overrides)), Path.cwd()))
 

@@ -160,11 +160,11 @@ class Job(Method):
         return {role: data for role in BLOCK_ROLES if (data := getattr(self, role))}
 
     def data_blocks(self) -> str:
-        """All that the check of its files depends on."""
+        """Returns, as JSON, all the settings that the check of the job's files depends on."""
         return self.model_dump_json(include={*BLOCK_ROLES, "classes", "score_classes"})
 
     def document(self) -> dict[str, Any]:
-        """As JSON, with every default filled in but those that `auto` is to choose."""
+        """Returns the job as JSON, with every default filled in but those that `auto` is to choose."""
         whole = self.model_dump(mode="json")
         if self.preset != "auto":
             return whole
@@ -174,7 +174,7 @@ class Job(Method):
         return self.model_dump(mode="json", include=set(Method.model_fields), exclude_unset=True)
 
     def paths(self) -> dict[str, Path]:
-        """Every path that the job names, by its dotted key."""
+        """Returns every path that the job names, by its dotted key."""
         paths = {
             f"{role}.{key}": getattr(data, key, None)
             for role, data in self.data().items()
@@ -219,5 +219,5 @@ class Job(Method):
 
 def require_classes(field: str, names: tuple[str, ...], classes: tuple[str, ...]) -> None:
     known = {name.casefold() for name in classes}
-    if strangers := [name for name in names if name.casefold() not in known]:
-        raise ValueError(f"{field}: '{strangers[0]}' is not a class; use one of {', '.join(classes)}")
+    if unknown := [name for name in names if name.casefold() not in known]:
+        raise ValueError(f"{field}: '{unknown[0]}' is not a class; use one of {', '.join(classes)}")

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-Settings = dict[str, Any]  # By dotted key.
+Settings = dict[str, Any]  # Each key is a dotted name, such as `training.batch`.
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,7 @@ _DPL = {
 
 
 def _published_sgd(rate: float, batch: int) -> dict[str, Any]:
-    """The released programs list most backbone weights three times, which triples their rate."""
+    """Gives the papers' SGD settings. Their code lists most backbone weights thrice, tripling the rate."""
     return {
         "batch": batch,
         "crop": [1024, 512],
@@ -38,7 +38,7 @@ def _published_sgd(rate: float, batch: int) -> dict[str, Any]:
 
 
 PRESETS: dict[str, dict[str, Any]] = {
-    "auto": {},  # Chosen when the data and hardware are known; see `auto.py`.
+    "auto": {},  # `plan/auto.py` chooses these settings once the data and hardware are known.
     # Under CycleGAN's usual weights of 10 and 5, so small a generator hardly changes an image.
     "compact": {"translator": {"cycle_weight": 2, "identity_weight": 0}},
     "smoke": {

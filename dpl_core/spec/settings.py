@@ -43,7 +43,7 @@ KNOWN_KEYS_ONLY = "known keys only"  # The validation context under which unknow
 
 
 def _without_defaults(schema: dict[str, Any]) -> None:
-    """A generated client sends its schema's defaults, and a setting that is sent overrides the preset."""
+    """Hides defaults from the schema: a generated client would send them, and so override the preset."""
     for field in schema["properties"].values():
         field.pop("default", None)
 
@@ -89,7 +89,7 @@ class SegmenterSettings(Section):
 class Steps(Section):
     source: SkippableSteps = 500
     calibration: Annotated[int, Field(ge=0, le=10_000)] = 0
-    translator: StepCount | None = 300  # None, here and for `dpit`: `translator_epochs` decides.
+    translator: StepCount | None = 300  # If this or `dpit` is None, `translator_epochs` sets the steps.
     pretrain: SkippableSteps = 300
     warmup: StepCount = 100
     dpit: SkippableSteps | None = 150
@@ -128,7 +128,7 @@ class Adversarial(Section):
 
 
 class Consistency(Section):
-    """Later methods' ways to learn from target images. All are off in plain DPL."""
+    """Settings of later methods' consistency training on target images. All are off in plain DPL."""
 
     teacher: Annotated[float, Field(ge=0, lt=1)] = 0
     confidence: Share = 0.968

@@ -80,7 +80,7 @@ def test_only_a_file_that_is_itself_bad_is_skipped(scenes, monkeypatch, name):
     assert "0003.png" in str(shown)
 
 
-def test_a_store_that_cannot_be_written_is_no_bug():
+def test_a_store_that_cannot_be_written_is_explained_with_its_remedy():
     read_only, denied = (OSError(code, os.strerror(code), "/store") for code in (errno.EROFS, errno.EACCES))
     assert "is read-only" in str(explained(read_only))
     assert str(explained(denied)).startswith("/store: Permission denied. Give")

@@ -86,7 +86,7 @@ def touch(folder, *names):
         (folder / name).touch()
 
 
-def test_litter_is_passed_over(tmp_path):
+def test_hidden_and_system_files_are_passed_over(tmp_path):
     litter = [
         ".DS_Store",
         "._a.png",

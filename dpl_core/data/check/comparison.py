@@ -72,7 +72,7 @@ def notes_on(job: Job, surveys: Surveys, scalings: dict[str, Scaling]) -> Iterat
 
 
 def _palette_problems(surveys: Surveys) -> Iterator[str]:
-    """Sets with mappings of their own are not compared: the user has said what each index means."""
+    """Compares the sets' palettes, unless their mappings differ: then the user has explained each index."""
     for (earlier, first), (role, second) in combinations(surveys.items(), 2):
         alike = first.legend.indexes == second.legend.indexes
         if alike and (moved := second.palettes.moved_colour(first.palettes, second.legend)):

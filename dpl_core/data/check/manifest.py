@@ -1,4 +1,4 @@
-"""A job's data as a list that is fixed when the job starts, and kept in its folder for later attempts."""
+"""Records a job's files when it starts, so that later attempts use the same ones or say what has changed."""
 
 import hashlib
 import json
@@ -29,11 +29,11 @@ REMEDY = "Restore the files and resume, to keep the progress. To use the new dat
 
 
 class Manifest(BaseModel):
-    """The stored form. A field that is added to any type within it needs a default."""
+    """The record in the job's folder. A field that is added to any type within it needs a default."""
 
     model_config = ConfigDict(frozen=True, val_json_bytes="hex")
 
-    fingerprint: str  # Of the files' sizes and times, when their content was last confirmed.
+    fingerprint: str  # A hash of the files' sizes and times when their content was last confirmed.
     data: JobData
 
 
@@ -56,7 +56,7 @@ def fixed_data(job: Job, folder: JobFolder, roots: Roots, progress: CheckProgres
 
 
 def require_same_weights(job: Job, folder: JobFolder) -> None:
-    """Other starting weights mean other stages, so an attempt would throw away all that was trained."""
+    """Refuses changed starting weights, which would change every stage key and discard all progress."""
     if weights := job.segmenter.weights:
         path = weights / SEGMENTER_FILE if weights.is_dir() else weights
         record, digest = _record(folder, str(path)), file_digest(path)
@@ -67,9 +67,9 @@ def require_same_weights(job: Job, folder: JobFolder) -> None:
 
 
 def _first_check(job: Job, folder: JobFolder, roots: Roots, progress: CheckProgress) -> JobData:
-    """A job that the first release began has digests in place of a list, and reads its files as it did."""
+    """Checks the files. A job that the first release began must read them as it did, to keep its keys."""
     began = [event["digests"] for _, event in folder.events.read() if event["type"] == "data_read"]
-    if began:  # It read every mask as a viewer shows it, and asked nobody.
+    if began:  # That release always read masks as a viewer shows them.
         blocks = {role: data.model_copy(update={"masks_match": "shown"}) for role, data in job.data().items()}
         job = job.model_copy(update=blocks)
     data = check_job(job, roots, progress, _by_brightest_sample if began else robust_scaling).data()
@@ -86,7 +86,7 @@ def _by_brightest_sample(found: SampleRange | None) -> Scaling:
 
 
 def _record(folder: JobFolder, subject: str) -> Path:
-    """A sweep's folder has one record for each set of data blocks, and each weights file, of its variants."""
+    """Names a record by its subject, since a sweep's variants can differ in data and starting weights."""
     return folder.manifests / f"{hashlib.sha256(os.fsencode(subject)).hexdigest()[:32]}.json"
 
 

@@ -36,14 +36,14 @@ THREADS = min(8, os.cpu_count() or 1)
 
 @dataclass
 class Survey:
-    """What was found in one data set. With problems, it is good for reporting them and nothing else."""
+    """What was found in one data set. If it has problems, its other fields may be incomplete."""
 
     problems: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)
     classes: tuple[str, ...] = ()
     pixels: list[int] | None = None
-    ranges: list[SampleRange] = field(default_factory=list)  # Of the images that are not 8-bit.
+    ranges: list[SampleRange] = field(default_factory=list)  # One for each image that is not 8-bit.
     image_folder: Path = Path()
     mask_folder: Path = Path()
     format: str = ""
@@ -234,7 +234,7 @@ def _size_error(image: File, mask: File) -> FileError:
 
 
 def in_threads(work: Callable[[Item], Outcome], items: Sequence[Item]) -> Iterator[Outcome]:
-    """In order, and a few at a time: `map` alone would hold every decoded mask."""
+    """Maps `work` over the items in order, a few at a time, so that few decoded masks are in memory."""
     with ThreadPoolExecutor(THREADS) as pool:
         for start in range(0, len(items), 4 * THREADS):
             yield from pool.map(work, items[start : start + 4 * THREADS])

@@ -6,7 +6,7 @@ from dpl_core.store.models import Description, read_description
 
 
 def require_usable_start(job: Job) -> None:
-    """What can be said of `segmenter.weights` without reading them, and before `auto` has chosen."""
+    """Checks `segmenter.weights` as far as is possible before they are loaded and `auto` is resolved."""
     path = job.segmenter.weights
     assert path
     model = read_description(path) if path.is_dir() else None
@@ -21,7 +21,7 @@ def require_usable_start(job: Job) -> None:
 
 
 def require_same_network(job: Job, model: Description) -> None:
-    """A job's other settings suit the network that it names, so the model's is never taken unasked."""
+    """Refuses a model of another network, since the job's other settings suit the network that it names."""
     own, theirs = (
         (each.backbone.partition(".")[0], each.head, each.head == "light" and each.head_width)
         for each in (job.segmenter, model)

@@ -1,4 +1,4 @@
-"""From an image file's bands to the grey or colour samples that the networks are given."""
+"""Turns an image file's bands into the grey or colour samples that the networks are given."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""Opening picture files, with their samples exactly as they were saved."""
+"""Opens picture files, and gives their samples exactly as they were saved."""
 
 import hashlib
 import re
@@ -22,7 +22,7 @@ Image.MAX_IMAGE_PIXELS = MAX_PIXELS
 
 
 def read_raster(path: Path) -> Raster:
-    """Goes by the file's content, not its extension. Any failure to decode becomes a `FileError`."""
+    """Decodes a file by its content, whatever its extension. A damaged file raises `FileError`."""
     with _as_file_errors(path):
         with path.open("rb") as file:
             is_tiff = file.read(4) in SIGNATURES
@@ -89,7 +89,7 @@ def _samples(file: Image.Image, path: Path, highest: int | None) -> np.ndarray:
 
 
 def _stored_maximum(file: Image.Image) -> int | None:
-    """The highest sample that the file can hold, where Pillow would rescale it. Ask before decoding."""
+    """Returns the file's highest possible sample, if Pillow would rescale it. Call it before decoding."""
     arguments = file.tile[0].args if getattr(file, "tile", None) else None  # type: ignore[attr-defined]
     if file.format == "PPM" and isinstance(arguments, tuple) and isinstance(arguments[-1], int):
         return arguments[-1] if file.mode not in ("1", "F") and len(arguments) == 2 else None
@@ -99,7 +99,7 @@ def _stored_maximum(file: Image.Image) -> int | None:
 
 
 def _deep_colour(path: Path) -> np.ndarray:
-    """Pillow keeps only the top 8 bits of 16-bit colour, which turns SYNTHIA's masks into zeros."""
+    """Decodes 16-bit colour with OpenCV. Pillow keeps only the top 8 bits, which are 0 in SYNTHIA's masks."""
     pixels = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_UNCHANGED)
     if pixels is None:
         raise FileError(Fault.UNREADABLE, "its 16-bit data is damaged")
@@ -107,7 +107,7 @@ def _deep_colour(path: Path) -> np.ndarray:
 
 
 def _palette(file: Image.Image, indexes: np.ndarray) -> np.ndarray:
-    """Indexes beyond the palette's end are black."""
+    """Returns the palette, padded with black for any index beyond its end."""
     colours = np.array(file.getpalette() or [], np.uint8).reshape(-1, 3)
     return np.pad(colours, ((0, max(0, int(indexes.max()) + 1 - len(colours))), (0, 0)))
 
@@ -119,7 +119,7 @@ def _lossy(file: Image.Image, path: Path) -> str:
 
 
 def content_digest(pixels: np.ndarray) -> bytes:
-    """The same for the same picture, whatever the file's name, format or metadata."""
+    """Hashes decoded pixels, so that a file's name, format and metadata make no difference."""
     digest = hashlib.sha256(f"{pixels.dtype}{pixels.shape}".encode())
     digest.update(np.ascontiguousarray(pixels).data)
     return digest.digest()[:16]

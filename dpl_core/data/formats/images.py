@@ -1,4 +1,4 @@
-"""Images as RGB arrays, and the size at which the networks see them."""
+"""Reads images as RGB arrays, and resizes them to the working size that the networks see."""
 
 import math
 from pathlib import Path
@@ -18,7 +18,7 @@ def read_image(path: Path) -> np.ndarray:
 
 
 def as_rgb(pixels: np.ndarray) -> np.ndarray:
-    """Grey is repeated and alpha dropped. 8-bit data that was merely saved at 16 bits goes back to 8."""
+    """Repeats grey and drops alpha. 8-bit data that was merely saved at 16 bits goes back to 8."""
     pixels = np.atleast_3d(pixels)
     pixels = pixels[..., :3] if pixels.shape[2] >= 3 else pixels[..., :1].repeat(3, axis=2)
     if pixels.dtype == np.uint16 and not (pixels % 257).any():
@@ -27,7 +27,7 @@ def as_rgb(pixels: np.ndarray) -> np.ndarray:
 
 
 def to_unit_range(pixels: np.ndarray, white_level: int | None) -> np.ndarray:
-    """float32 with white at 1. Samples above the white level are kept, not clipped."""
+    """Returns float32 with white at 1. Samples above the white level are kept, not clipped."""
     if pixels.dtype == np.uint8:
         return pixels.astype(np.float32) / 255
     return pixels.astype(np.float32) / (white_level or 65535)
@@ -40,7 +40,7 @@ def size_of(pixels: np.ndarray) -> tuple[int, int]:
 def working_size(
     own: tuple[int, int], size: tuple[int, int] | None, stretch: bool = False
 ) -> tuple[int, int]:
-    """As many pixels as `size` has, in the image's own proportions unless stretched. None keeps its size."""
+    """Scales `own` to the area of `size`, in its own proportions unless stretched. None keeps `own`."""
     if size and stretch:
         return size
     scale = math.sqrt(math.prod(size) / math.prod(own)) if size else 1
@@ -48,7 +48,7 @@ def working_size(
 
 
 def resize_image(pixels: np.ndarray, size: tuple[int, int]) -> np.ndarray:
-    """Antialiased bilinear, which the ONNX graph repeats."""
+    """Resizes by antialiased bilinear interpolation, as the exported ONNX graph also does."""
     if size_of(pixels) == size:
         return pixels
     if pixels.dtype == np.uint8:

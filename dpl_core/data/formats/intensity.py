@@ -1,4 +1,4 @@
-"""Which sample values are black and white in 16-bit and float images. 8-bit images need none of this."""
+"""Decides which sample values are black and white in 16-bit and float images."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -29,7 +29,7 @@ class SampleRange:
 
 @dataclass(frozen=True)
 class Scaling:
-    """How a domain's deep images become network input. An 8-bit domain has neither field."""
+    """How a domain's 16-bit or float images become network input. An 8-bit domain has neither field."""
 
     white_level: int | None = None  # The value of white, once any window has been applied.
     window: tuple[float, float] | None = None  # The samples that become black and white; others are clipped.
@@ -75,7 +75,7 @@ def sample_range(pixels: np.ndarray) -> SampleRange | None:
 
 
 def joint_range(ranges: Sequence[SampleRange]) -> SampleRange | None:
-    """Covers all of a data set's images, but for blank ones and a few that lie far from the rest."""
+    """Returns the range of a whole data set, leaving out blank images and a few outliers."""
     if not ranges:
         return None
     lows, highs = np.array([(each.low, each.high) for each in [r for r in ranges if r.span] or ranges]).T

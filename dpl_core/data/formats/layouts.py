@@ -1,4 +1,4 @@
-"""Where a data set keeps its images, masks and class table."""
+"""Says where each known layout of data set keeps its images, masks and class table."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -17,14 +17,14 @@ class Places:
     table: Path | None = None
     channel: int | None = None
     split_list: Path | None = None
-    mask_suffix: str | None = None  # Of masks that lie among the images, whether or not they are read.
+    mask_suffix: str | None = None  # Files with this ending are masks, and are never listed as images.
 
 
 def locate(data: Data, roots: Roots) -> Places:
     if data.layout is None or data.root is None:
         assert data.images
         return Places(data.images, data.labels, data.table, data.channel)
-    for splits in ("leftImg8bit", "ImageSets/Segmentation"):  # An error may list what these hold.
+    for splits in ("leftImg8bit", "ImageSets/Segmentation"):  # Messages list these folders' contents.
         require_inside(data.root / splits, roots)
     places = _LAYOUTS[data.layout](data.root, data.split)
     return replace(
@@ -57,7 +57,7 @@ def list_files(places: Places, masks: Listing | None, roots: Roots) -> tuple[Lis
 
 
 def _without(images: Listing, masks: Listing) -> Listing:
-    """Masks may lie among or below the images."""
+    """Removes the masks from the images, since they may lie in or below the images' folder."""
     image_folder, mask_folder = images.folder.resolve(), masks.folder.resolve()
     taken = {f"{mask_folder}/{name}" for name in masks.names}
     names = [name for name in images.names if f"{image_folder}/{name}" not in taken]
@@ -117,7 +117,7 @@ def _cityscapes(root: Path, split: str | None) -> Places:
 
 
 def _voc(root: Path, split: str | None) -> Places:
-    """Pascal VOC, and CVAT's segmentation mask export, which follows it."""
+    """Locates Pascal VOC's layout, which CVAT's export of segmentation masks also follows."""
     lists = list(root.glob("ImageSets/Segmentation/*.txt"))
     expected = root / "ImageSets" / "Segmentation" / "<split>.txt"
     table = root / "labelmap.txt"

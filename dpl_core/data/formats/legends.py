@@ -1,4 +1,4 @@
-"""Which class each mask value means, and what to say when the masks do not fit."""
+"""Decides which class each mask value means, and explains masks that do not fit the classes."""
 
 import json
 from collections import Counter
@@ -17,7 +17,7 @@ MAX_SUGGESTIONS = 300
 
 
 def named_values(data: Data, table: dict[str, str]) -> dict[str, str] | None:
-    """Value to name, from the table and the mapping over it. None leaves value i as class i."""
+    """Names each mask value; the mapping overrides the table. None means value i is class i."""
     if isinstance(data.mapping, str):
         return {**table, **ID_MAPS[data.mapping]}
     if data.mapping or table:
@@ -82,7 +82,7 @@ class Palettes:
 
 @dataclass
 class ValueTally:
-    """What a data set's masks hold, in bounded memory."""
+    """Counts the values in a data set's masks, in bounded memory."""
 
     legend: Legend
     classes: tuple[str, ...]

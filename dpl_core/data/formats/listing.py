@@ -1,4 +1,4 @@
-"""Finding the picture files in a folder or glob, within the data roots."""
+"""Finds the picture files in a folder or glob, within the data roots."""
 
 import os
 import re
@@ -12,23 +12,23 @@ from dpl_core.limits import MAX_FILES
 
 SUPPORTED = {".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".tif", ".tiff", ".bmp", ".gif", ".webp"}
 SUPPORTED |= {".ppm", ".pgm", ".pbm", ".pnm"}
-# Pictures that are reported, where a text file beside the images is passed over.
+# These are reported as unsupported pictures. Files with any other extension are passed over.
 UNSUPPORTED = {".avif", ".cr2", ".dcm", ".dng", ".exr", ".heic", ".heif", ".jp2", ".jxl", ".nef", ".tga"}
-LITTER = {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information"}
+SYSTEM_FOLDERS = {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information"}
 
 Roots = Sequence[Path] | None  # None allows every path.
 
 
 @dataclass(frozen=True)
 class Listing:
-    """Names are plain strings: a million `Path` objects would take half a gigabyte."""
+    """Files under one folder. Names are strings, since a million `Path` objects take half a gigabyte."""
 
     folder: Path
     names: list[str]  # Relative to the folder, sorted.
 
 
 def require_inside(path: Path, roots: Roots) -> None:
-    """Follows `..` and symbolic links first."""
+    """Refuses a path that lies outside the data roots once `..` and symbolic links are followed."""
     if roots is not None and not any(Path(os.path.realpath(path)).is_relative_to(root) for root in roots):
         raise InputError(
             f"{path} is outside the data roots ({', '.join(map(str, roots))}); "
@@ -37,7 +37,7 @@ def require_inside(path: Path, roots: Roots) -> None:
 
 
 def split_glob(path: Path) -> tuple[Path, tuple[str, ...]]:
-    """The part that is a real path, and the pattern below it. A folder called `[2024]` is no pattern."""
+    """Splits a path into its literal part and the glob below it. An existing folder `[2024]` is literal."""
     for position, part in enumerate(path.parts):
         if re.search(r"[*?\[]", part) and not os.path.lexists(Path(*path.parts[: position + 1])):
             return Path(*path.parts[:position]), path.parts[position:]
@@ -61,7 +61,7 @@ def is_accessible(path: Path, mode: int = os.R_OK) -> bool:
 
 
 def list_pictures(path: Path, roots: Roots = None) -> Listing:
-    """A folder is searched recursively; so is each folder that a glob matches."""
+    """Lists the pictures in a folder or glob. Every folder that matches is searched recursively."""
     require_present(path, roots)
     base, pattern = split_glob(path)
     if base.is_file():
@@ -83,7 +83,7 @@ def extension(name: str) -> str:
 def _walk(
     folder: Path, prefix: str, pattern: tuple[str, ...], roots: Roots, above: frozenset[Path]
 ) -> Iterator[str]:
-    if (real := folder.resolve()) in above:  # A link to a parent.
+    if (real := folder.resolve()) in above:  # A link to a parent folder would loop forever.
         return
     try:
         entries = os.scandir(folder)
@@ -93,7 +93,7 @@ def _walk(
         for entry in entries:
             name = prefix + entry.name
             is_folder = entry.is_dir()
-            if entry.name.startswith(".") or entry.name in LITTER:
+            if entry.name.startswith(".") or entry.name in SYSTEM_FOLDERS:
                 continue
             if not (is_folder or extension(name) in SUPPORTED | UNSUPPORTED):
                 continue

@@ -1,4 +1,4 @@
-"""From a mask file to class indexes.
+"""Reads a mask file as class indexes.
 
 A mask's *values* are spelt as users write them in a mapping: `7` or `128,64,128`. One file can have
 two readings (a palette has indexes and colours), and the legend decides between them.
@@ -46,7 +46,7 @@ class Legend:
         return any("," in value for value in self.indexes)
 
     def best(self, *readings: list[str]) -> list[str]:
-        """The reading of which most values are known; the first, on a tie."""
+        """Returns the reading in which most values are known. The first wins a tie."""
         return max(readings, key=lambda values: sum(value in self.indexes for value in values))
 
 
@@ -118,7 +118,7 @@ def read_mask(path: Path, legend: Legend) -> Mask:
 
 
 def _nodata_with_class(raster: Raster, legend: Legend) -> str | None:
-    """GIS tools declare 0 as nodata by default, also where it is the background class."""
+    """Returns the nodata value if it has a class: GIS tools declare 0 as nodata even for background."""
     if raster.nodata is None or not raster.nodata.is_integer():
         return None
     number = int(raster.nodata)
@@ -157,7 +157,7 @@ def _one_plane_or_colours(raster: Raster, legend: Legend) -> np.ndarray:
 
 
 def _is_one_hot(raster: Raster, legend: Legend) -> bool:
-    """Array libraries tag a second or fourth band as alpha, whatever it holds."""
+    """Whether each class has its own band. Alpha counts, since libraries tag a second or fourth band so."""
     planes = [*np.moveaxis(raster.bands, 2, 0), *([] if raster.alpha is None else [raster.alpha])]
     if len(planes) == 1 or legend.has_colours or any(plane.max() > 1 for plane in planes):
         return False
@@ -212,7 +212,7 @@ def _described(palette: np.ndarray, used: list[int]) -> Palette:
 
 
 def _packed(pixels: np.ndarray) -> np.ndarray:
-    """One integer per pixel."""
+    """Packs each pixel's value or colour into one integer."""
     if pixels.dtype.kind == "f":
         if not (np.isfinite(pixels).all() and (pixels == np.rint(pixels)).all()):
             raise FileError(Fault.FRACTIONS)
@@ -224,7 +224,7 @@ def _packed(pixels: np.ndarray) -> np.ndarray:
 
 
 def _distinct(codes: np.ndarray) -> tuple[list[int], np.ndarray, list[int]]:
-    """The distinct codes, each pixel's position among them, and their counts."""
+    """Returns the distinct codes, each pixel's position among them, and their counts."""
     if codes.dtype == np.uint8 and codes.size:  # Counting is many times faster than sorting.
         histogram = np.array(Image.fromarray(codes).histogram())
         distinct = np.flatnonzero(histogram)

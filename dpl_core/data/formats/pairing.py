@@ -1,4 +1,4 @@
-"""Pairing images with masks by their relative paths."""
+"""Pairs images with masks by their relative paths."""
 
 import re
 import unicodedata
@@ -25,11 +25,11 @@ Groups = dict[str, list[str]]  # File names, by what they have in common.
 class _Pairing(NamedTuple):
     pairs: list[tuple[str, str]]
     errors: list[tuple[Path, FileError]]
-    matches: int  # Counts the ambiguous ones too.
+    matches: int  # The number of images that found a mask, including ambiguous ones.
 
 
 def pair(images: Listing, masks: Listing, faults: Faults) -> list[tuple[str, str]]:
-    """(image, mask) names. Whatever is unpaired or ambiguous goes to `faults`."""
+    """Returns (image, mask) names. Whatever is unpaired or ambiguous goes to `faults`."""
     images_by_stem, masks_by_stem = by_stem(images.names), by_stem(masks.names)
     owners = _owners(images_by_stem.keys(), masks_by_stem.keys())
     if not owners:
@@ -85,14 +85,14 @@ def by_stem(names: list[str]) -> dict[str, list[str]]:
 
 
 def _splits(stem: str) -> Iterator[tuple[str, str]]:
-    """Each way to read a stem as a name and a suffix, shortest suffix first."""
+    """Yields each way to read a stem as a name and a suffix, shortest suffix first."""
     yield stem, ""
     for separator in reversed(list(re.finditer(r"[_.-](?=[^/]+$)", stem))):
         yield stem[: separator.start()], stem[separator.start() :]
 
 
 def _owners(images: Collection[str], masks: Collection[str]) -> dict[str, str]:
-    """The image that each mask belongs to, by stem."""
+    """Maps each mask's stem to the stem of its image."""
     uses = Counter(suffix for mask in masks for name, suffix in _splits(mask) if name in images)
     owners = {}
     for mask in masks:
@@ -107,7 +107,7 @@ def _owners(images: Collection[str], masks: Collection[str]) -> dict[str, str]:
 
 
 def _without_shared_suffix(groups: dict[str, list[str]]) -> dict[str, list[str]]:
-    """For sets that mark both sides, as in `17_sat.jpg` and `17_mask.png`."""
+    """Drops a suffix that all images share, so that `17_sat.jpg` can pair with `17_mask.png`."""
     suffixes = {match[0] if (match := re.search(r"[_.-][^\W\d_][^/_.-]*$", stem)) else "" for stem in groups}
     if len(suffixes) != 1:
         return groups

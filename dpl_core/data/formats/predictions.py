@@ -1,4 +1,4 @@
-"""The PNGs that `dpl predict` writes. Each is signed, so that it is never taken for a user's image."""
+"""Marks the PNGs that `dpl predict` writes, so that they are never taken for a user's images."""
 
 from pathlib import Path
 

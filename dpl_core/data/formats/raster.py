@@ -55,7 +55,7 @@ def upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
 
 
 def known_orientation(tag: object) -> int:
-    """Cameras also write 0 and other undefined values, which viewers take for 1."""
+    """Returns the EXIF orientation. Undefined values, such as the 0 that some cameras write, count as 1."""
     return int(tag) if isinstance(tag, int) and tag in _ORIENTATIONS else 1
 
 

@@ -1,4 +1,4 @@
-"""Class tables: files that give a name to each mask value or colour."""
+"""Reads class tables, which are files that give a name to each mask value or colour."""
 
 import csv
 import re
@@ -25,7 +25,7 @@ Row = tuple[int, list[str]]  # Line number, cells.
 
 
 def read_table(path: Path) -> dict[str, str]:
-    """Value (`7` or `128,64,128`) to name."""
+    """Returns the name of each mask value, such as `7` or `128,64,128`."""
     try:
         if path.stat().st_size > MAX_DOCUMENT_BYTES:
             raise ValueError(f"it is larger than {MAX_DOCUMENT_BYTES:,} bytes")
@@ -50,7 +50,7 @@ def _unique(entries: list[tuple[str, str]]) -> dict[str, str]:
 
 
 def _labelmap(lines: list[str]) -> list[tuple[str, str]]:
-    """CVAT's `name:r,g,b:parts:actions`. In grey masks a class's value is its place in this list."""
+    """Reads CVAT's `name:r,g,b:parts:actions`. In grey masks a class's value is its place in this list."""
     entries: list[tuple[str, str]] = []
     for number, text in enumerate(lines, start=1):
         line = text.replace('"', "").strip(" \t\n,;")  # As a spreadsheet saves it.
@@ -65,7 +65,7 @@ def _labelmap(lines: list[str]) -> list[tuple[str, str]]:
 
 
 def _rows(lines: list[str]) -> list[Row]:
-    """Split by the delimiter that gives most lines several cells."""
+    """Splits the lines by the delimiter that gives most of them several cells."""
 
     def split(delimiter: str) -> list[Row]:
         reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
@@ -111,7 +111,7 @@ def _under_headings(cells: list[str], body: list[Row]) -> list[tuple[str, str]]:
 
 
 def _without_headings(rows: list[Row]) -> list[tuple[str, str]]:
-    """Each row is a name with one number or three. Lines above the first such row are a title."""
+    """Reads rows of a name with one number or three. Lines above the first such row are a title."""
     entries: list[tuple[str, str]] = []
     for number, cells in rows:
         cells = [part for cell in cells if cell for part in _split_numbers(cell)]
@@ -157,7 +157,7 @@ def _heading(cell: str) -> str:
 
 
 def _split_numbers(cell: str) -> list[str]:
-    """CamVid's own table has `64 128 64` in one cell."""
+    """Splits a cell such as `64 128 64`, which is how CamVid's own table gives a colour."""
     return cell.split() if re.fullmatch(r"\d+ \d+ \d+", cell) else [cell]
 
 

@@ -1,4 +1,4 @@
-"""Reading the one picture that a TIFF holds, whatever its layout, compression and sample type."""
+"""Reads the one picture that a TIFF holds, whatever its layout, compression and sample type."""
 
 import logging
 import math
@@ -134,7 +134,7 @@ def _lossy(page: TiffPage) -> str:
 
 
 def _saved_from(file: TiffFile, page: TiffPage) -> Literal["array", "picture", "unknown"]:
-    """tifffile and ImageJ store an array as it is. Fax encoders flip the bits, to keep a picture's look."""
+    """Tells if a white-is-zero file holds an array as it was, or a picture whose bits were flipped."""
     if file.is_shaped or file.is_imagej or file.is_ome or page.software.startswith("tifffile"):
         return "array"
     return "picture" if page.compression in _FAX else "unknown"

@@ -1,4 +1,4 @@
-"""Decoded images and labels at the working size, kept for the next pass over them."""
+"""Keeps decoded images and labels, at the working size, for the next epoch."""
 
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
@@ -12,7 +12,7 @@ MAX_BYTES = 512 * 2**20
 
 @dataclass
 class DecodedFiles:
-    """Drops what was read longest ago, so that memory does not grow with the data."""
+    """A least-recently-used cache of arrays, bounded so that memory does not grow with the data."""
 
     arrays: OrderedDict[Hashable, np.ndarray] = field(default_factory=OrderedDict)
     size: int = 0
@@ -22,7 +22,7 @@ class DecodedFiles:
         try:
             status = path.stat()
         except OSError:
-            return decode()  # Which says what is wrong.
+            return decode()  # The decoder raises the error that explains this.
         key = (path, reading, status.st_ino, status.st_mtime_ns, status.st_size)
         if key in self.arrays:
             self.arrays.move_to_end(key)

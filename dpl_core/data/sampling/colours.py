@@ -18,7 +18,7 @@ def jitter(random: np.random.Generator, image: np.ndarray, strength: float) -> n
 
 
 def distort(random: np.random.Generator, image: np.ndarray, strength: float) -> np.ndarray:
-    """DACS's: mostly a jitter that also turns the hue, and half of the time a blur."""
+    """Applies DACS's strong augmentation: usually a jitter that also turns the hue, and often a blur."""
     if not strength:
         return image
     if random.random() < 0.8:

@@ -22,10 +22,10 @@ Sample = dict[str, np.ndarray]
 
 @dataclass(frozen=True)
 class Tokens:
-    """A frozen transformer's view of the images."""
+    """Reads a frozen transformer's features, with one token for each square of `patch` pixels."""
 
     patch: int
-    read: Callable[[np.ndarray], np.ndarray]  # An image or one of its tiles, to [h, w, D].
+    read: Callable[[np.ndarray], np.ndarray]  # Maps an image, or one of its tiles, to [h, w, D] features.
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ class Crops:
         image: np.ndarray,
         anchor: np.ndarray | None,
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Whole tokens, cut from those of the image or tile as prediction will see it. So it cannot zoom."""
+        """Crops whole tokens from the features of an image or tile, so the window is never zoomed."""
         size = size_of(image)
         x, y = random.integers(size) if anchor is None else anchor
         box = next(
@@ -105,7 +105,7 @@ class Crops:
 
 
 def positions(step: int, batch: int, rank: int, workers: int) -> range:
-    """One worker's part of a step's global batch."""
+    """Returns the sample positions that one worker reads of a step's global batch."""
     share = batch // workers
     return range(step * batch + rank * share, step * batch + (rank + 1) * share)
 
@@ -116,7 +116,7 @@ def _order(seed: tuple[int, ...], epoch: int, count: int) -> np.ndarray:
 
 
 def _pixel_of(random: np.random.Generator, labels: np.ndarray, wanted: int) -> np.ndarray | None:
-    """(x, y); None if scaling the mask has lost the class."""
+    """Returns (x, y) of a random pixel of the class, or None if resizing the mask has lost the class."""
     places = np.flatnonzero(labels == wanted)
     return np.array(divmod(random.choice(places), labels.shape[1])[::-1]) if len(places) else None
 
@@ -124,7 +124,7 @@ def _pixel_of(random: np.random.Generator, labels: np.ndarray, wanted: int) -> n
 def _corner(
     random: np.random.Generator, last: np.ndarray, spans: np.ndarray, anchor: np.ndarray | None
 ) -> np.ndarray:
-    """A window's (left, top). One larger than the image has negative slack, and hangs over its edges."""
+    """Draws a window's (left, top). A window that is larger than the image hangs over its edges."""
     slack, shares = last - spans, random.random(2)
     if anchor is None:
         return slack * shares
@@ -132,7 +132,7 @@ def _corner(
 
 
 def _affine(corner: np.ndarray, strides: np.ndarray, spans: np.ndarray, flipped: bool) -> np.ndarray:
-    """The 2x3 map from a crop's pixels to the image's."""
+    """Returns the 2x3 affine map from a crop's pixels to the image's."""
     across = [-strides[0], 0, corner[0] + spans[0]] if flipped else [strides[0], 0, corner[0]]
     return np.array([across, [0, strides[1], corner[1]]])
 

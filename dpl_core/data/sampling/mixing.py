@@ -1,4 +1,4 @@
-"""The harder views of a target crop, which the model must label as it labels the plain one."""
+"""Makes the mixed and masked views of a target crop, which the consistency losses train on."""
 
 import numpy as np
 
@@ -30,7 +30,7 @@ def harder_views(
 
 
 def _half_of_the_classes(random: np.random.Generator, labels: np.ndarray) -> np.ndarray:
-    """ClassMix's [H, W] mask."""
+    """Returns ClassMix's [H, W] mask, which covers a random half of the classes present."""
     present = np.flatnonzero(np.bincount(labels.ravel())[:IGNORE])
     chosen = np.zeros(IGNORE + 1, bool)
     chosen[random.permutation(present)[: (len(present) + 1) // 2]] = True
