@@ -17,7 +17,7 @@ STORAGE_FAILED = "a disk or file server failed"
 UNEXPECTED = (
     "This was not foreseen: report it with the traceback in the log. Once it is mended, resume the job."
 )
-# By their words, since torch, safetensors and Ray each wrap these in errors of their own.
+# Recognised by their text, since torch, safetensors and Ray each wrap these in errors of their own.
 _SIGNS = {
     FULL_DISK: (os.strerror(errno.ENOSPC), os.strerror(errno.EDQUOT)),
     READ_ONLY: (os.strerror(errno.EROFS),),
@@ -27,22 +27,12 @@ _SIGNS = {
 _STORAGE_WORDS = re.compile(
     "|".join(map(os.strerror, (errno.EIO, errno.ESTALE, errno.ENOTCONN, errno.ETIMEDOUT)))
 )
-# What `except` names where a missing or forbidden path is the user's to mend.
+# The errors of a path that is missing or forbidden, which are the user's to mend.
 PATH_ERRORS = (FileNotFoundError, NotADirectoryError, IsADirectoryError, PermissionError)
-# What the system says of a path itself, or of a damaged file's offsets. Any other error of its may pass.
-_FILE_FAULTS = {
-    *(
-        errno.ENOENT,
-        errno.ENOTDIR,
-        errno.EISDIR,
-        errno.EEXIST,
-        errno.ENOTEMPTY,
-        errno.ELOOP,
-        errno.ENAMETOOLONG,
-    ),
-    *(errno.EACCES, errno.EPERM, errno.EINVAL, errno.EOVERFLOW, errno.EFBIG, errno.ENXIO),
-    *(errno.EROFS, errno.ENOSPC, errno.EDQUOT),
-}
+# System errors that waiting will not mend. A seek to a damaged file's offset gives EINVAL or EOVERFLOW.
+_FILE_FAULTS = {errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.EEXIST, errno.ENOTEMPTY, errno.ELOOP}
+_FILE_FAULTS |= {errno.ENAMETOOLONG, errno.EACCES, errno.EPERM, errno.EINVAL, errno.EOVERFLOW, errno.EFBIG}
+_FILE_FAULTS |= {errno.EROFS, errno.ENOSPC, errno.EDQUOT, errno.ENXIO}
 
 
 class InputError(Exception):

@@ -64,3 +64,12 @@ def unbroken(scenes, tmp_path_factory):
 def postgres():
     with running_postgres() as server:
         yield server
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    """In CI, a skip would hide a test that never ran. Only those marked `optional` may skip there."""
+    report = yield
+    if os.environ.get("CI") and report.skipped and not item.get_closest_marker("optional"):
+        report.outcome, report.longrepr = "failed", f"CI must run this test. {report.longrepr[-1]}"
+    return report

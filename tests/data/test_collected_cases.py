@@ -15,6 +15,7 @@ FOLDER = os.environ.get("FORMAT_CASES")
 CASES = sorted(path.parent for path in Path(FOLDER).glob("*/expected.json")) if FOLDER else []
 
 
+@pytest.mark.optional
 @pytest.mark.skipif(not CASES, reason="FORMAT_CASES names no folder of collected cases")
 @pytest.mark.parametrize("case", CASES or [None], ids=lambda case: case and case.name)
 def test_a_collected_case_is_checked_as_expected_and_trains(case, tmp_path, capsys):

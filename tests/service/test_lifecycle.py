@@ -73,11 +73,11 @@ def test_a_job_outlives_every_kill_and_a_pause_and_ends_with_the_weights_of_an_u
         assert service.job(job_id)["attempts"] == 8
         assert [event["step"] for event in service.events(job_id, "losses")] == list(range(20, 1001, 20))
         assert len(service.events(job_id, "results_written")) == 1
-        _, second, *_ = service.events(job_id, "data_read")
+        first, *_ = service.events(job_id, "planned")
         checks = [
             event for event in service.events(job_id, "progress") if event["stage"].startswith("check/")
         ]
-        assert max(event["time"] for event in checks) < second["time"] - 1  # The files were read once.
+        assert max(event["time"] for event in checks) <= first["time"]  # The files were read once.
     log = service.folder(job_id).log.read_text()
     resumed = [int(step) for step in re.findall(r"Resuming from step (\d+)", log)]
     assert (len(resumed), resumed) == (7, sorted(set(resumed)))

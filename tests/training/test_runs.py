@@ -155,6 +155,7 @@ def test_a_cpu_without_native_bfloat16_trains_in_float32(monkeypatch, scenes, tm
     assert events(finish(scene_job(scenes, test=None), tmp_path), "device")[0]["precision"] == "float32"
 
 
+@pytest.mark.optional
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine with no GPU")
 def test_a_cuda_job_never_falls_back_to_the_cpu(scenes, tmp_path, capsys):
     outcome = dpl(
@@ -164,6 +165,7 @@ def test_a_cuda_job_never_falls_back_to_the_cpu(scenes, tmp_path, capsys):
     assert "no 'cuda' device" in outcome.err
 
 
+@pytest.mark.optional
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 def test_a_job_runs_on_the_gpu(scenes, tmp_path, capsys):
     outcome = dpl(
