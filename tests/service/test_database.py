@@ -26,7 +26,7 @@ def test_a_job_stored_under_an_earlier_migration_is_kept(database_url, revision)
         session.execute(text(insert), {"document": json.dumps({"name": "kept"})})
     with open_database(database_url)() as session:
         job = session.scalars(select(JobRow).where(~JobRow.deleted)).one()
-    assert (job.document, job.state, job.version, job.setbacks) == ({"name": "kept"}, "failed", 3, 0)
+    assert (job.document, job.state, job.version, job.interruptions) == ({"name": "kept"}, "failed", 3, 0)
     assert (job.uploaded_offset, job.mlflow_error, job.delete_refused) == (70, None, False)
 
 
