@@ -23,10 +23,8 @@ class JsonFormatter(logging.Formatter):
 
 
 def configure_logs(log_format: str, level: int) -> None:
-    handler, text = (
-        logging.StreamHandler(sys.stderr),
-        logging.Formatter("%(asctime)s %(levelname)s %(message)s"),
-    )
+    handler = logging.StreamHandler(sys.stderr)
+    text = logging.Formatter("%(asctime)s %(levelname)s %(message)s")
     handler.setFormatter(JsonFormatter() if log_format == "json" else text)
     logging.basicConfig(level=logging.WARNING, handlers=[handler])
     logging.captureWarnings(True)

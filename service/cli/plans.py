@@ -1,8 +1,6 @@
 """`dpl plan`."""
 
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
@@ -63,24 +61,15 @@ def _estimate(plan: "Plan", store: "Store", started: float, *, insist: bool) -> 
         say("No estimate, since a rehearsal would take minutes here; --estimate makes one.", stderr=True)
         return None
     say("Rehearsing a few steps for the estimate; --no-estimate skips this.", stderr=True)
-    with _threads(resources.cpus or max(1, torch.get_num_threads() // resources.workers)):
-        try:
-            return estimate(plan, store, device, time.monotonic() - started)
-        except WorkError as error:
-            say(f"No estimate, since the rehearsal failed at {error}", stderr=True)
-            return None
-
-
-@contextmanager
-def _threads(count: int) -> Iterator[None]:
-    import torch
-
-    before = torch.get_num_threads()
-    torch.set_num_threads(count)
+    threads = torch.get_num_threads()
+    torch.set_num_threads(resources.cpus or max(1, threads // resources.workers))
     try:
-        yield
+        return estimate(plan, store, device, time.monotonic() - started)
+    except WorkError as error:
+        say(f"No estimate, since profiling failed at {error}", stderr=True)
+        return None
     finally:
-        torch.set_num_threads(before)
+        torch.set_num_threads(threads)
 
 
 def planned_hardware(resources: "Resources") -> "Hardware":

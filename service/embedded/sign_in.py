@@ -22,6 +22,7 @@ PAGE = """<!doctype html><title>Sign in to MLflow</title><h1>Sign in to MLflow</
 which is its <code>DPL_TOKEN</code> or in the file <code>DPL_HOME/token</code>.</p>
 <form method="post"><label>Token <input name="token" type="password" autofocus></label>
 <button>Sign in</button></form>"""
+WRONG_KEY = "<p><b>That token is not right, or that link is from an earlier start.</b></p>"
 
 
 @dataclass(frozen=True)
@@ -41,26 +42,21 @@ class SignIn:
             problem = {"error_code": "UNAUTHENTICATED", "message": HOW_TO_LOG_IN}
             return JSONResponse(problem, 401, {"WWW-Authenticate": "Bearer"})
         key = (given or await _form_token(request)).strip()
-        if not (
-            any(_same(key, each) for each in (self.token, self.link_key) if each) or self.admits(request)
-        ):
-            page = (
-                PAGE
-                + "<p><b>That token is not right, or that link is from an earlier start.</b></p>" * bool(key)
-            )
-            return HTMLResponse(page, 401, {"WWW-Authenticate": "Bearer"})
         response = RedirectResponse("./", 303)
-        if not self.admits(request):
-            # Every port of this host is sent the cookie, so it holds a signature and never the token.
-            expiry = str(int(time.time()) + SESSION_SECONDS)
-            response.set_cookie(
-                self._cookie_name,
-                f"{expiry}.{self._signature(expiry)}",
-                max_age=SESSION_SECONDS,
-                secure=request.scope["scheme"] == "https",
-                httponly=True,
-                samesite="lax",
-            )
+        if self.admits(request):
+            return response
+        if not any(_same(key, each) for each in (self.token, self.link_key) if each):
+            return HTMLResponse(PAGE + WRONG_KEY if key else PAGE, 401, {"WWW-Authenticate": "Bearer"})
+        # Every port of this host is sent the cookie, so it carries a signature and never the token.
+        expiry = str(int(time.time()) + SESSION_SECONDS)
+        response.set_cookie(
+            self._cookie_name,
+            f"{expiry}.{self._signature(expiry)}",
+            max_age=SESSION_SECONDS,
+            secure=request.scope["scheme"] == "https",
+            httponly=True,
+            samesite="lax",
+        )
         return response
 
     @property

@@ -38,14 +38,14 @@ REASON_LENGTH = 400
 
 @dataclass
 class Tries:
-    """How the mirroring of one version of a job stands. A change of state, or a restart, begins anew."""
+    """The state of mirroring one version of a job. A new version, or a restart, begins afresh."""
 
     version: int
     run: RunMirror | None = None
-    state_is_set: bool = False
-    refusals: int = 0  # Failures while MLflow answers.
-    outages: int = 0
-    due: float = 0
+    has_final_state: bool = False  # Whether MLflow has this version's state, and no event can change that.
+    refusals: int = 0  # Counts the failures while MLflow answers.
+    outages: int = 0  # Counts the failures while it does not.
+    due: float = 0  # The time of the next try, by `Mirror.clock`.
     only_artifacts_fail: bool = False
 
 
@@ -63,46 +63,47 @@ class Mirror:
         """One controller at a time, since two would each make a run for a new job."""
         with suppress(Timeout), FileLock(self.settings.home / "mirror.lock", timeout=0):
             self.ticks += 1
-            self._mirror_all(self._wanted())
+            self._mirror_all(self._due_jobs())
             if self.ticks % TICKS_A_BATCH == 0:
                 self.audited = audit(self.database, self.client, self.settings, self.audited)
 
-    def _wanted(self) -> list[JobRow]:
-        """The jobs whose turn it is, oldest first."""
+    def _due_jobs(self) -> list[JobRow]:
+        """Returns the jobs to mirror in this tick, oldest first."""
         with self.database() as session:
-            jobs = set(session.scalars(select(JobRow).where(UNMIRRORED)))
+            changed = set(session.scalars(select(JobRow).where(UNMIRRORED)))
             running = set(session.scalars(select(JobRow).where(JobRow.state == State.RUNNING)))
-        known, self.tries = self.tries, {}
-        wanted = []
-        for job in sorted(jobs | running, key=lambda job: job.number):
+        earlier, self.tries = self.tries, {}
+        due = []
+        for job in sorted(changed | running, key=lambda job: job.number):
             if not KINDS[job.kind].mirror:
                 self._record(job, mirrored_version=job.version)
                 continue
-            is_known = job.id in known and known[job.id].version == job.version
-            tries = self.tries[job.id] = known[job.id] if is_known else Tries(job.version)
-            has_metrics = job in running and self.ticks % TICKS_A_BATCH == 0
-            if self._is_due(tries):
-                wanted += [job] * (job in jobs or has_metrics)
-            else:
-                wanted += [job] * (has_metrics and tries.only_artifacts_fail)
-        return wanted
+            is_same_version = job.id in earlier and earlier[job.id].version == job.version
+            tries = self.tries[job.id] = earlier[job.id] if is_same_version else Tries(job.version)
+            sends_metrics = job in running and self.ticks % TICKS_A_BATCH == 0
+            # Metrics do not wait for a failed upload's next try.
+            may_send_metrics = self._is_due(tries) or tries.only_artifacts_fail
+            if (job in changed and self._is_due(tries)) or (sends_metrics and may_send_metrics):
+                due.append(job)
+        return due
 
     def _mirror_all(self, jobs: list[JobRow]) -> None:
-        """All metrics and states go first, so that no artifact holds them up."""
+        """Sends every job's metrics and state before any artifact, since uploads can be slow."""
         if jobs and (outage := self._outage()):
             for job in jobs:
-                self._fail(job, outage, answers=False)
+                self._fail(job, outage, is_outage=True)
             return
-        complete = {}
+        sent = []
         for job in jobs:
             try:
-                complete[job] = self._send_metrics(job)
+                self._send_metrics(job)
+                sent.append(job)
             except OUTAGES:
                 raise
-            except Exception as error:  # One job's trouble must not hold up the others.
+            except Exception as error:  # One job's failure must not delay the others.
                 self.tries[job.id].only_artifacts_fail = False
                 self._fail(job, f"its metrics did not reach MLflow: {_cause(error)}")
-        for job, is_complete in complete.items():
+        for job in sent:
             tries = self.tries[job.id]
             if not self._is_due(tries):
                 continue
@@ -111,7 +112,7 @@ class Mirror:
                 self._fail(job, f"an artifact did not reach MLflow: {cause}")
                 continue
             tries.refusals = tries.outages = 0
-            version = job.version if is_complete else job.mirrored_version
+            version = job.version if tries.has_final_state else job.mirrored_version
             self._record(job, mirrored_version=version, mlflow_error=None, delete_refused=False)
 
     def _outage(self) -> str | None:
@@ -123,8 +124,8 @@ class Mirror:
             return f"MLflow does not answer: {_cause(error)}"
         return None
 
-    def _send_metrics(self, job: JobRow) -> bool:
-        """Sends the new events' metrics and the job's state. True if that state can bring no more events."""
+    def _send_metrics(self, job: JobRow) -> None:
+        """Sends the new events' metrics, and then the job's state."""
         tries = self.tries[job.id]
         is_complete = self._log_is_complete(job)  # Before the log is read.
         run = tries.run = tries.run or self._open(job)
@@ -132,11 +133,10 @@ class Mirror:
         while batch := list(islice(events, EVENTS_AT_ONCE)):
             run.mirror([event for _, event in batch])
             self._record(job, mirrored_offset=batch[-1][0])
-        if not tries.state_is_set:
+        if not tries.has_final_state:
             error = job.error["message"] if job.error else None
             set_state(self.client, run.experiment_id, run.run_id, job.state, error)
-            tries.state_is_set = is_complete
-        return is_complete
+            tries.has_final_state = is_complete
 
     def _log_is_complete(self, job: JobRow) -> bool:
         """A file server can show a log's end late, and a stopped attempt writes until it loses its lease."""
@@ -182,7 +182,7 @@ class Mirror:
             )
             ids = {"mlflow_experiment_id": experiment_id, "mlflow_run_id": run_id}
             self._record(job, **ids, mirrored_offset=0, uploaded_offset=0)
-            self.tries[job.id].state_is_set = False
+            self.tries[job.id].has_final_state = False
         run_mirror = pkgutil.resolve_name(str(KINDS[job.kind].mirror))
         folder = self.settings.job_folder(job.id)
         return run_mirror(self.client, experiment_id, run_id, job.document, folder, self.settings.store)
@@ -190,14 +190,16 @@ class Mirror:
     def _is_due(self, tries: Tries) -> bool:
         return tries.refusals < MAX_TRIES and self.clock() >= tries.due
 
-    def _fail(self, job: JobRow, reason: str, *, answers: bool = True) -> None:
-        """An outage uses up none of a job's tries, so that MLflow gets everything when it is back."""
+    def _fail(self, job: JobRow, reason: str, *, is_outage: bool = False) -> None:
+        """Sets the time of the next try. An outage uses up none, so MLflow later gets everything."""
         tries = self.tries[job.id]
         tries.run = None
-        tries.refusals += answers
-        tries.outages += not answers
-        delay = 2**tries.refusals if answers else min(2 ** min(tries.outages, MAX_TRIES), OUTAGE_SECONDS)
-        tries.due = self.clock() + delay
+        if is_outage:
+            tries.outages += 1
+            tries.due = self.clock() + min(2 ** min(tries.outages, MAX_TRIES), OUTAGE_SECONDS)
+        else:
+            tries.refusals += 1
+            tries.due = self.clock() + 2**tries.refusals
         if job.deleted and job.delete_refused:
             logger.warning("Job %s was deleted twice, so it goes although %s", job.id, reason)
             self._record(job, mirrored_version=job.version)

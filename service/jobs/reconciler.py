@@ -51,17 +51,18 @@ class Reconciler:
 
     def _remove_deleted(self) -> None:
         """A deleted job's files and rows stay until the mirror has seen that MLflow has it all."""
-        holding = select(AttemptRow.job_id).where(AttemptRow.ended_at.is_(None))
+        unended = select(AttemptRow.job_id).where(AttemptRow.ended_at.is_(None))
         with self.database() as session:
-            jobs = session.scalars(select(JobRow).where(DELETED, JobRow.id.not_in(holding))).all()
+            jobs = session.scalars(select(JobRow).where(DELETED, JobRow.id.not_in(unended))).all()
         for job in jobs:
-            folder, closed = self.settings.job_folder(job.id), job.mirrored_version == job.version
-            if closed:
-                shutil.rmtree(folder.path, ignore_errors=True)
-            else:  # A full disk may be what holds MLflow up, so `dpl gc` must not wait for it.
+            folder = self.settings.job_folder(job.id)
+            if job.mirrored_version != job.version:
+                # A full disk may be why MLflow is behind, so `dpl gc` must not wait for it.
                 for each in (folder.path, *KINDS[job.kind].trial_folders(folder)):
                     unpin(self.settings.store, each)
-            if closed and not folder.path.exists():
+                continue
+            shutil.rmtree(folder.path, ignore_errors=True)
+            if not folder.path.exists():
                 with self.database.begin() as session:
                     for table in (AttemptRow, TransitionRow):
                         session.execute(delete(table).where(table.job_id == job.id))

@@ -64,9 +64,8 @@ class JobRow(Table):
     # How far into the event log MLflow has the metrics, and how far it has the artifacts.
     mirrored_offset: Mapped[int] = mapped_column(BigInteger, default=0)
     uploaded_offset: Mapped[int] = mapped_column(BigInteger, server_default="0")
-    interruptions: Mapped[int] = mapped_column(
-        "setbacks", server_default="0"
-    )  # With `furthest`, a `RetryBudget`.
+    # These two are the job's `RetryBudget`.
+    interruptions: Mapped[int] = mapped_column("setbacks", server_default="0")
     furthest: Mapped[float] = mapped_column(server_default="0")
     deleted: Mapped[bool] = mapped_column(server_default=false())  # Hidden, until its workers are gone.
     # A deletion was undone since MLflow lacks a part of the job. The next one does not wait for MLflow.

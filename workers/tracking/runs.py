@@ -116,14 +116,13 @@ def _result_metrics(result: dict[str, Any], event: Event) -> Iterator[Metric]:
 
 def _renamed(figures: dict[str, Any], names: dict[str, str]) -> dict[str, Any]:
     """With the names that MLflow accepts, wherever figures are given by class."""
-    return {
-        key: {names[name]: figure for name, figure in value.items()}
-        if key in BY_CLASS
-        else _renamed(value, names)
-        if isinstance(value, dict)
-        else value
-        for key, value in figures.items()
-    }
+    renamed = dict(figures)
+    for key, value in figures.items():
+        if key in BY_CLASS:
+            renamed[key] = {names[name]: figure for name, figure in value.items()}
+        elif isinstance(value, dict):
+            renamed[key] = _renamed(value, names)
+    return renamed
 
 
 def set_state(client: Any, experiment_id: str, run_id: str, state: str, error: str | None) -> None:
@@ -175,13 +174,14 @@ def metric(name: str, value: float, event: Event, step: int = 0) -> Metric:
 
 def params(document: dict[str, Any]) -> list[Param]:
     return [
-        Param(
-            name,
-            (value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))[:MAX_PARAM_LENGTH],
-        )
+        Param(name, _as_text(value)[:MAX_PARAM_LENGTH])
         for name, value in _flattened(document, ".")
         if value is not None
     ]
+
+
+def _as_text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 def _flattened(document: dict[str, Any], separator: str) -> Iterator[tuple[str, Any]]:
