@@ -103,7 +103,7 @@ def _only_service(settings: Settings) -> Iterator[None]:
 
 
 def _listen(settings: Settings) -> socket.socket:
-    """Before anything else starts, so that a taken port is reported at once."""
+    """Binds the API's port. It is called first, so that a taken port is reported at once."""
     family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
     try:
         return socket.create_server((settings.host, settings.port), family=family)

@@ -90,7 +90,7 @@ class Settings(BaseSettings):
         return AttemptFolder(self.job_folder(job_id).path / ".attempts" / attempt_id)
 
     def autoscaled_nodes(self) -> list[dict[str, float]]:
-        """The cluster at its largest. Ray adds a node only for a job that has already been started."""
+        """Returns the cluster's nodes at its largest, since Ray adds a node only for a started job."""
         return [
             {"CPU": group.cpus, "GPU": group.gpus} for group in self.autoscale for _ in range(group.nodes)
         ]
@@ -115,7 +115,7 @@ def make_private(home: Path) -> None:
 
 
 def _close(path: Path) -> bool:
-    """Takes away the rights of all but the owner. False if this user may not."""
+    """Takes away the rights of all but the owner. Returns False if this user may not do that."""
     with suppress(PermissionError):
         if (mode := path.stat().st_mode) & 0o077:
             path.chmod(mode & 0o700)
@@ -124,14 +124,14 @@ def _close(path: Path) -> bool:
 
 
 def load_settings(**flags: Any) -> Settings:
-    """The settings of a command that uses the home, which is then there and private."""
+    """Reads the settings for a command that uses the home, and makes the home exist and be private."""
     settings = read_settings(**flags)
     make_private(settings.home)
     return settings
 
 
 def read_settings(**flags: Any) -> Settings:
-    """The settings alone, with no change to any file."""
+    """Reads the settings, and changes no file."""
     try:
         return Settings(**{name: value for name, value in flags.items() if value not in (None, [])})
     except ValidationError as error:

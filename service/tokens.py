@@ -10,7 +10,7 @@ from service.settings import Settings, make_private
 
 
 def service_token(settings: Settings) -> str:
-    """The token that the API and the service's own MLflow ask for."""
+    """Returns the token that the API and the service's own MLflow ask for."""
     if settings.token:
         return settings.token.get_secret_value().strip()
     make_private(settings.home)
@@ -18,7 +18,7 @@ def service_token(settings: Settings) -> str:
 
 
 def stored_token(path: Path) -> str:
-    """Made on first use, in a file that only its owner can read."""
+    """Returns the token in a file. The first use makes the file, which only its owner can read."""
     with FileLock(path.with_name(f".{path.name}.lock")):  # Two controllers may start at once.
         if not (path.exists() and path.read_text().strip()):
             with replacing(path) as draft:

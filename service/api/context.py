@@ -20,7 +20,7 @@ class Context:
     settings: Settings
     database: Database
     cluster: Cluster
-    mlflow_url: str  # As users reach it.
+    mlflow_url: str  # The address that users open, which may differ from the service's own.
     token: str = field(repr=False)
 
 

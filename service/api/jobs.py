@@ -1,4 +1,4 @@
-"""Listing and steering jobs and sweeps."""
+"""The routes that list, show, pause, resume, cancel and delete jobs of every kind."""
 
 from typing import Annotated
 
@@ -24,7 +24,7 @@ def list_jobs(
     cursor: Annotated[str | None, Query(pattern=r"^[0-9]{1,9}$")] = None,
     limit: Annotated[int, Query(ge=1, le=MAX_PAGE)] = 50,
 ) -> JobPage:
-    """Newest first."""
+    """Lists the newest first. Pass `next_cursor` as `cursor` for the next page."""
     query = select(JobRow).where(JobRow.kind == kind.name, ~JobRow.deleted)
     if state:
         query = query.where(JobRow.state == state)

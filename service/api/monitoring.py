@@ -25,13 +25,13 @@ router = APIRouter(tags=["health"])
 
 @probes.get("/healthz")
 async def alive() -> dict[str, str]:
-    """Needs no thread, so it answers even while all of those wait for the database."""
+    """Answers while the process lives, even when all its threads wait for the database."""
     return {"status": "ok"}
 
 
 @probes.get("/readyz")
 def ready(service: Service) -> dict[str, str]:
-    """Whether the database and Ray answer. Jobs run without MLflow."""
+    """Checks that the database and Ray answer. It leaves out MLflow, since jobs run without it."""
     with service.database() as session:
         session.execute(select(1))
     try:
@@ -75,7 +75,9 @@ class _Readings:
         struggling = sum(attempt.job.interruptions > 1 for attempt in attempts)
         yield GaugeMetricFamily("dpl_jobs_struggling", "Jobs interrupted again with no progress", struggling)
         totals = [held_by(attempt, self.service.settings).total() for attempt in attempts]
-        held = GaugeMetricFamily("dpl_resources_held", "By running jobs", labels=["resource"])
+        held = GaugeMetricFamily(
+            "dpl_resources_held", "Resources that running jobs have reserved", labels=["resource"]
+        )
         for resource in ("CPU", "GPU"):
             held.add_metric([resource], sum(total[resource] for total in totals))
         yield held

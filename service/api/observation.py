@@ -37,7 +37,7 @@ class Observed:
 
 
 def _observe(scope: Scope, status: int, seconds: float) -> None:
-    """Under the route's name alone: a path or method is a stranger's text, and has no bound."""
+    """Labels a request by its route's name, since clients can send endless different paths and methods."""
     route = getattr(scope.get("route"), "name", None) if status != 405 else None
     method = scope["method"] if route else "other"
     REQUEST_SECONDS.labels(method, route or "none", status).observe(seconds)

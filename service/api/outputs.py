@@ -40,7 +40,7 @@ def get_events(
     accept: Annotated[str, Header()] = "",
     last_event_id: Annotated[str | None, Header(pattern=CURSOR_PATTERN)] = None,
 ) -> EventPage | Response:
-    """With `Accept: text/event-stream`, server-sent events until the job ends."""
+    """Returns a page of events or, with `Accept: text/event-stream`, streams them until the job ends."""
     cursor = last_event_id or cursor
     if EVENT_STREAM in accept:
         headers = {"Cache-Control": "no-cache"}
@@ -73,7 +73,7 @@ async def _stream(service: Context, kind: Kind, job_id: str, cursor: str) -> Asy
 
 @router.get("/logs", response_class=PlainTextResponse)
 def get_logs(service: Service, job: FoundJob, offset: Annotated[int, Query(ge=0, lt=2**40)] = 0) -> Response:
-    """Up to 1 MiB from a byte offset. `X-Next-Offset` says where to go on."""
+    """Returns up to 1 MiB of the log from a byte offset. `X-Next-Offset` gives the next offset."""
     content, path = b"", service.settings.job_folder(job.id).log
     if path.exists():
         with path.open("rb") as stream:
@@ -103,7 +103,7 @@ def get_artifact(service: Service, job: FoundJob, path: str) -> Response:
 def get_table(
     service: Service, job: FoundJob, format: Literal["json", "csv", "markdown", "latex"] = "json"
 ) -> Response:
-    """With the trials that have ended so far."""
+    """Returns the sweep's table, with the trials that have ended so far."""
     table = build_table(Sweep(**job.document), SweepFolder(service.settings.job_folder(job.id).path))
     return Response(FORMATS[format].write(table), media_type=FORMATS[format].media_type)
 

@@ -18,7 +18,7 @@ class Progress(BaseModel):
     steps: int
     stage_number: int | None = None
     stages: int | None = None
-    fraction: float = Field(description="Of the whole job")
+    fraction: float = Field(description="The share of the whole job that is done")
     eta_seconds: int | None
 
 
@@ -77,7 +77,7 @@ def job_view(service: Context, job: JobRow) -> JobView:
         progress["eta_seconds"] = None
     if progress and job.state == State.SUCCEEDED:
         progress["step"] = progress["steps"]
-    if progress and job.state == State.PAUSED and "key" in progress:  # Its last steps sent no event.
+    if progress and job.state == State.PAUSED and "key" in progress:  # Later steps sent no event.
         progress["step"] = max(progress["step"], service.settings.store.saved_step(progress["key"]))
     return JobView(
         id=job.id,

@@ -1,4 +1,4 @@
-"""`dpl bench`."""
+"""`dpl bench`, which times the tuned training steps against plain ones."""
 
 import os
 from typing import Annotated
@@ -16,7 +16,7 @@ def bench(
     as_json: AsJson = False,
 ) -> None:
     """Time the tuned steps against plain ones, here. --set changes the sizes, such as training.batch=2."""
-    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # The profiler, which counts memory, is talkative.
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # The profiler, which counts memory, logs too much.
 
     from dpl_core.bench.measure import run_bench
     from dpl_core.errors import InputError

@@ -79,7 +79,7 @@ class Client:
         """Shows progress until the job ends."""
         waiting_for = workload = state = None
         with job_progress() as show:
-            while (job := self._patiently(job_id))["state"] not in ENDED:
+            while (job := self._get_with_retries(job_id))["state"] not in ENDED:
                 if job["waiting_for"] not in (None, waiting_for):
                     say(f"Waiting for {job['waiting_for']}", stderr=True)
                 if job["workload"] not in (None, workload):
@@ -92,7 +92,7 @@ class Client:
                 time.sleep(POLL_SECONDS)
         return job
 
-    def _patiently(self, job_id: str) -> Document:
+    def _get_with_retries(self, job_id: str) -> Document:
         deadline, told = time.monotonic() + PATIENCE_SECONDS, False
         while True:
             try:

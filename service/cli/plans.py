@@ -1,4 +1,4 @@
-"""`dpl plan`."""
+"""`dpl plan`, which shows a job's stages and estimates their cost."""
 
 import time
 from functools import partial
@@ -24,7 +24,7 @@ def plan(
     estimate: Annotated[
         bool | None,
         typer.Option(
-            help="Rehearse a few steps here, for time, memory and disk.", show_default="if that is quick"
+            help="Profile a few steps here, for time, memory and disk.", show_default="if that is quick"
         ),
     ] = None,
     as_json: AsJson = False,
@@ -58,9 +58,9 @@ def _estimate(plan: "Plan", store: "Store", started: float, *, insist: bool) -> 
         )
         return None
     if not (insist or is_quick(plan.job, device)):
-        say("No estimate, since a rehearsal would take minutes here; --estimate makes one.", stderr=True)
+        say("No estimate, since profiling would take minutes here; --estimate makes one.", stderr=True)
         return None
-    say("Rehearsing a few steps for the estimate; --no-estimate skips this.", stderr=True)
+    say("Profiling a few steps for the estimate; --no-estimate skips this.", stderr=True)
     threads = torch.get_num_threads()
     torch.set_num_threads(resources.cpus or max(1, threads // resources.workers))
     try:
@@ -73,7 +73,7 @@ def _estimate(plan: "Plan", store: "Store", started: float, *, insist: bool) -> 
 
 
 def planned_hardware(resources: "Resources") -> "Hardware":
-    """This machine's. A plan needs no GPU, so it assumes a common one if the job asks for one."""
+    """Returns this machine's hardware, with a common GPU assumed if the job asks for one and it has none."""
     import torch
 
     from dpl_core.plan.hardware import Hardware

@@ -96,7 +96,7 @@ def resume(job_id: JobId, follow: Follow = False, as_json: AsJson = False) -> No
 
 
 def conclude(job: Document, as_json: bool) -> None:
-    """Shows a job that has ended, whose state is the command's exit status."""
+    """Shows a job that has ended, and exits with status 1 or 2 unless it succeeded."""
     report(job, as_json, _show_job)
     if job["state"] != "succeeded":
         raise typer.Exit(2 if job["error"] and job["error"]["kind"] == "input" else 1)

@@ -71,7 +71,7 @@ def demo(overrides: Overrides = None, as_json: AsJson = False) -> None:
     from service.serve import running_service
     from service.settings import Settings, load_settings
 
-    # A home of its own, so that it can run beside the user's service and never starts their queued jobs.
+    # With its own home, the demo can run beside the user's service and never starts their queued jobs.
     home = load_settings().home / "demo"
     job = write_demo(home / "scenes", overrides or [])
     embedded: dict[str, Any] = dict.fromkeys(

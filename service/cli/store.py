@@ -1,4 +1,4 @@
-"""`dpl gc`."""
+"""`dpl gc`, which frees the stages that no job needs."""
 
 import sys
 from typing import TYPE_CHECKING, Annotated

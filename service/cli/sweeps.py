@@ -1,4 +1,4 @@
-"""`dpl sweep`."""
+"""`dpl sweep`, which submits a sweep or counts its trainings."""
 
 from functools import cache, partial
 from pathlib import Path

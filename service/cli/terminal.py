@@ -1,4 +1,4 @@
-"""What the commands print. Users' names go out as text, never as markup or control codes."""
+"""Prints the commands' output. Users' names go out as text, never as markup or control codes."""
 
 import json
 import re
@@ -98,7 +98,7 @@ def show_plan(plan: Document, _folder: str = "") -> None:
         )
         say(f"\nAbout {timedelta(seconds=estimate['seconds'])}, {needs}.")
         if estimate["machine_was_busy"]:
-            say("Other work slowed the rehearsal. On a quiet machine the job may be several times quicker.")
+            say("Other work slowed the profiling. On an idle machine the job may be several times quicker.")
 
 
 def show_workload(workload: Document, *, stderr: bool = False) -> None:
@@ -134,7 +134,7 @@ def _bars() -> Progress:
 
 @contextmanager
 def file_progress() -> Iterator[Callable[[str, int, int], None]]:
-    """Yields a function of what is being done, the files done, and the files in all."""
+    """Yields a function that shows a bar, given its label, the files done and the files in all."""
     with _bars() as bars:
         task = bars.add_task("", note="", total=None)
         yield lambda what, done, total: bars.update(
@@ -144,7 +144,7 @@ def file_progress() -> Iterator[Callable[[str, int, int], None]]:
 
 @contextmanager
 def job_progress() -> Iterator[Callable[[Document], None]]:
-    """Yields a function of a job's `progress`. Off a terminal it prints a line for each stage."""
+    """Yields a function that shows a job's `progress` as bars or, without a terminal, as a line a stage."""
     with _bars() as bars:
         whole, part = bars.add_task("job", total=1, note=""), bars.add_task("", total=None, note="")
         shown = None

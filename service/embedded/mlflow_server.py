@@ -16,7 +16,7 @@ USUAL_PORT = 5050
 
 @contextmanager
 def mlflow_server(settings: Settings, token: str, link_key: str) -> Iterator[Server]:
-    """It asks for `token`. A browser can also sign in with `link_key`."""
+    """Runs an MLflow server that asks for `token`. A browser can also sign in with `link_key`."""
     folder = settings.home / "mlflow"
     folder.mkdir(exist_ok=True)
     port = free_port(settings.mlflow_port or USUAL_PORT)

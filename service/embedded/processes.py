@@ -25,7 +25,7 @@ START_SECONDS = 300
 
 @dataclass
 class Server:
-    """It runs in `folder`, which has its log."""
+    """A child server, which runs in `folder` and writes its log there."""
 
     name: str
     url: str
@@ -42,7 +42,7 @@ class Server:
         return self.folder / "server.log"
 
     def start(self) -> None:
-        """First ends all that an earlier start, or a killed service, left there."""
+        """Starts the server, after ending any processes that an earlier start or a killed service left."""
         _end_all(self.folder)
         if self.log.exists():
             self.log.replace(self.folder / "previous.log")
@@ -101,7 +101,7 @@ def free_port(preferred: int = 0) -> int:
 
 
 def _end_all(folder: Path) -> None:
-    """Kills outright: checkpoints and SQLite are made for that, and Ray would take half a minute to drain."""
+    """Kills a server's processes. Checkpoints and SQLite survive that, and Ray takes 30 s to stop gently."""
     while processes := _started_for(folder):
         for process in processes:
             with suppress(psutil.NoSuchProcess):

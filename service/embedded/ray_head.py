@@ -62,7 +62,7 @@ def ray_head(settings: Settings) -> Iterator[Server]:
 
 @contextmanager
 def _scratch(link: Path) -> Iterator[str]:
-    """Under /tmp, since Ray's socket paths must be short and TMPDIR often is not.
+    """Yields a folder under /tmp, since Ray's socket paths must be short and TMPDIR often is not.
 
     The link leads to Ray's logs, and lets the next service remove what a killed one left.
     """

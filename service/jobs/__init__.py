@@ -1,1 +1,6 @@
-"""Jobs in SQL, and the loops that move them along."""
+"""The jobs in SQL, and the background loops that move them along.
+
+`transitions.create` queues a job. Each second, the `reconciler` calls the `scheduler`, which starts queued
+jobs, and `attempts`, which submits them to Ray. Ray then runs `workers/driver.py`. The `mirror` copies the
+jobs' events to MLflow.
+"""

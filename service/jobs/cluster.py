@@ -21,7 +21,7 @@ Node = dict[str, float]  # `CPU` and `GPU`, as the node declares them.
 class Cluster:
     http: httpx.Client
     python: str
-    embedded: bool  # One machine, which cannot grow.
+    embedded: bool  # Whether it is the service's own Ray, on one machine that no node can join.
 
     def nodes(self) -> list[Node]:
         query = {
@@ -47,7 +47,7 @@ class Cluster:
             response.raise_for_status()
 
     def look_up(self, attempt_id: str) -> dict[str, Any] | None:
-        """Ray's `status` and `message`; None for a job that it does not know, as after a restart."""
+        """Returns Ray's `status` and `message`, or None for a job that Ray has forgotten in a restart."""
         response = self.http.get(f"/api/jobs/{attempt_id}")
         if response.status_code == httpx.codes.NOT_FOUND:
             return None
@@ -67,7 +67,7 @@ def _decoding() -> Iterator[None]:
 
 
 def trouble(error: httpx.HTTPError) -> str:
-    """What is wrong with the cluster, in words that follow "the Ray cluster"."""
+    """Says what is wrong with the cluster, in words that follow "the Ray cluster"."""
     if isinstance(error, httpx.DecodingError):
         return "gives an answer that is not Ray's (check DPL_RAY_URL)"
     if not isinstance(error, httpx.HTTPStatusError):

@@ -42,7 +42,7 @@ def open_database(url: str, revision: str = "head") -> Database:
 
 
 def require_own_home(database: Database, home_id: str, id_file: Path) -> None:
-    """A controller with another home would see no heartbeats, and start every running job again."""
+    """Refuses a database of another home, whose running jobs would look dead here and be started again."""
     with suppress(exc.IntegrityError), database.begin() as session:
         session.add(HomeRow(number=1, id=home_id))
     with database() as session:

@@ -14,7 +14,7 @@ CURSOR_PATTERN = r"^[0-9]{1,9}-[0-9]{1,18}$"  # The last transition's version, a
 
 
 def events_after(database: Database, job_id: str, log: EventLog, cursor: str, limit: int) -> list[Event]:
-    """Each event's `id` is the cursor to go on from."""
+    """Returns the events after a cursor, in order of time. Each event's `id` is the cursor after it."""
     version, offset = map(int, cursor.split("-"))
     later = select(TransitionRow).where(TransitionRow.job_id == job_id, TransitionRow.version > version)
     with database() as session:

@@ -1,4 +1,4 @@
-"""Keeps MLflow up to date with the jobs, apart from the training, which never waits for it.
+"""Keeps MLflow up to date with the jobs, in a thread of the controller, so that training never waits for it.
 
 A job's `mirrored_version` moves only when MLflow has all of it: metrics, state and artifacts.
 """
@@ -28,7 +28,7 @@ from workers.tracking.runs import RunMirror, open_run, restore_run, set_state
 logger = logging.getLogger(__name__)
 
 EVENTS_AT_ONCE = 500
-TICKS_A_BATCH = 10  # A change of state goes at once. Metrics wait, since a batch costs no more than one.
+TICKS_A_BATCH = 10  # Metrics wait for a batch, which costs one request. A new state is sent at once.
 MAX_TRIES = 10  # The delay doubles from two seconds, so they span 17 minutes.
 MAX_DELETE_TRIES = 3  # Few, since a deleted job is hidden meanwhile.
 OUTAGE_SECONDS = 30  # The longest delay before asking again whether MLflow is back.
@@ -60,7 +60,7 @@ class Mirror:
     audited: int = 0  # The number of the last job whose run was looked for.
 
     def tick(self) -> None:
-        """One controller at a time, since two would each make a run for a new job."""
+        """Mirrors what is due, under a lock, since two controllers would each make a run for a new job."""
         with suppress(Timeout), FileLock(self.settings.home / "mirror.lock", timeout=0):
             self.ticks += 1
             self._mirror_all(self._due_jobs())
@@ -116,6 +116,7 @@ class Mirror:
             self._record(job, mirrored_version=version, mlflow_error=None, delete_refused=False)
 
     def _outage(self) -> str | None:
+        """Returns why MLflow cannot be used at all, or None if it can."""
         try:
             self.client.get_experiment_by_name(self.settings.mlflow_experiment)
         except Exception as error:
@@ -139,7 +140,10 @@ class Mirror:
             tries.has_final_state = is_complete
 
     def _log_is_complete(self, job: JobRow) -> bool:
-        """A file server can show a log's end late, and a stopped attempt writes until it loses its lease."""
+        """Whether the log has every event that came before the job's present state.
+
+        A file server can show a log's end late, and a stopped attempt writes until it loses its lease.
+        """
         folder = self.settings.job_folder(job.id)
         if job.state == State.RUNNING or not folder.path.exists():
             return True
@@ -153,7 +157,7 @@ class Mirror:
         return not any(self.settings.attempt_folder(job.id, each).lease.is_held() for each in attempts)
 
     def _send_artifacts(self, job: JobRow) -> str | None:
-        """The cause of the first failure, if any. Later artifacts are still sent."""
+        """Uploads new artifacts, going on after a failure. Returns the first failure's cause, if any."""
         run, cause, offset = self.tries[job.id].run, None, job.uploaded_offset
         deadline = time.monotonic() + FAILING_UPLOAD_SECONDS
         assert run
@@ -230,6 +234,6 @@ class Mirror:
 
 
 def _cause(error: Exception) -> str:
-    """One short line of printable text, since an error can quote a proxy's whole page."""
+    """Shortens an error to one line of printable text, since an error can quote a proxy's whole page."""
     line = " ".join(str(error).split()) or type(error).__name__
     return "".join(filter(str.isprintable, line))[:REASON_LENGTH].rstrip(".")

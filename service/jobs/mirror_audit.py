@@ -19,7 +19,7 @@ RUN_IS_GONE = (
 def audit(database: Database, client: Any, settings: Settings, after: int) -> int:
     """Checks the next few jobs after the number `after`, and returns the number from which to go on.
 
-    A run that is gone is only reported, since its owner may have meant to tidy it away.
+    A run that is gone is only reported, since its owner may have meant to delete it.
     """
     at_rest = (JobRow.mirrored_version == JobRow.version, JobRow.state != State.RUNNING, ~JobRow.deleted)
     query = select(JobRow).where(JobRow.number > after, JobRow.mlflow_run_id.is_not(None), *at_rest)

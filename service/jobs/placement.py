@@ -8,7 +8,7 @@ from service.jobs.tables import JobRow
 from service.kinds import KINDS
 from workers.attempt import Placement
 
-CPUS_PER_GPU = 8  # At most, for loading data.
+CPUS_PER_GPU = 8  # The most CPUs that a GPU worker gets by default, for loading data.
 
 
 def place(resources: Resources, nodes: Sequence[Node]) -> Placement:
@@ -35,7 +35,7 @@ def place_job(job: JobRow, nodes: Sequence[Node]) -> Placement:
 
 
 def shortfall(placement: Placement, nodes: Sequence[Node]) -> str | None:
-    """What the cluster lacks even when idle."""
+    """Says what the cluster lacks for this placement even when idle, or returns None if it fits."""
     if placement.device == "cuda" and not any(node["GPU"] for node in nodes):
         return "a GPU, and the cluster has none"
     if (room := _room(placement, nodes)) < placement.copies * placement.workers:
@@ -43,31 +43,31 @@ def shortfall(placement: Placement, nodes: Sequence[Node]) -> str | None:
     return None
 
 
-def contention(placement: Placement, nodes: Sequence[Node], claims: Sequence[Placement]) -> str | None:
-    """What the jobs that are running, or ahead in the queue, leave too little of."""
+def contention(placement: Placement, nodes: Sequence[Node], reservations: Sequence[Placement]) -> str | None:
+    """Says what running and earlier jobs leave too little of, or returns None if the placement fits now."""
     for kind in ("GPU", "CPU"):
         needed, total = placement.total()[kind], int(sum(node[kind] for node in nodes))
-        free = max(0, total - sum(claim.total()[kind] for claim in claims))
+        free = max(0, total - sum(reservation.total()[kind] for reservation in reservations))
         if needed > free:
             return f"{needed} {kind}(s); earlier jobs leave {free} of {total} free"
-    if (room := _room(placement, _left_by(claims, nodes))) < placement.copies * placement.workers:
+    if (room := _room(placement, _left_by(reservations, nodes))) < placement.copies * placement.workers:
         return f"{placement.describe(placement.copies)}; earlier jobs leave room for {room} on the nodes"
     return None
 
 
-def _left_by(claims: Sequence[Placement], nodes: Sequence[Node]) -> list[Node]:
-    """What each node has free once the claims' workers are placed.
+def _left_by(reservations: Sequence[Placement], nodes: Sequence[Node]) -> list[Node]:
+    """Returns what each node has free once the reserved workers are placed.
 
     Ray chooses their nodes. Each is put on the emptiest one here, since that leaves the smallest gaps.
     """
     free = [dict(node) for node in nodes]
-    for claim in claims:
-        gpus = int(claim.device == "cuda")
-        for _ in range(claim.copies * claim.workers):
+    for reservation in reservations:
+        gpus = int(reservation.device == "cuda")
+        for _ in range(reservation.copies * reservation.workers):
             node = max(
-                free, key=lambda node: (_workers_on(node, claim) >= 1, node["GPU"] * gpus, node["CPU"])
+                free, key=lambda node: (_workers_on(node, reservation) >= 1, node["GPU"] * gpus, node["CPU"])
             )
-            node.update(CPU=max(0, node["CPU"] - claim.cpus), GPU=max(0, node["GPU"] - gpus))
+            node.update(CPU=max(0, node["CPU"] - reservation.cpus), GPU=max(0, node["GPU"] - gpus))
     return free
 
 

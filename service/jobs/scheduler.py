@@ -37,7 +37,7 @@ class Scheduler:
     waits: dict[str, IdleTimer] = field(default_factory=dict)  # How long each queued job's reason has lasted.
 
     def tick(self) -> None:
-        """First come, first served: a waiting job's claim keeps later ones from starving it."""
+        """Starts jobs in order. A waiting job reserves its resources, so later ones cannot starve it."""
         queued = select(JobRow).where(JobRow.state == State.QUEUED).order_by(JobRow.number)
         with self.database() as session:
             queue = session.scalars(queued).all()
@@ -56,7 +56,7 @@ class Scheduler:
                 self._wait(job, f"the Ray cluster, which {trouble(error)}", self.settings.stall_seconds)
             raise
         nodes = self.settings.autoscaled_nodes() or alive
-        claims = [held_by(attempt, self.settings) for attempt in attempts]
+        reservations = [held_by(attempt, self.settings) for attempt in attempts]
         unfinished = {attempt.job_id for attempt in attempts}
         for job in queue:
             placement = place_job(job, nodes)
@@ -65,17 +65,17 @@ class Scheduler:
             elif job.id in unfinished:
                 self._wait(job, "its previous attempt to stop")
             else:
-                if reason := self._retry_delay(job) or contention(placement, nodes, claims):
+                if reason := self._retry_delay(job) or contention(placement, nodes, reservations):
                     self._wait(job, reason)
                 else:
                     self._start(job, placement, nodes)
-                claims.append(placement)
+                reservations.append(placement)
         for attempt in asking:
-            self._answer(attempt, nodes, claims)
+            self._answer_request(attempt, nodes, reservations)
 
     def _wait(self, job: JobRow, reason: str, limit_seconds: float | None = None) -> None:
-        """Shows why a job waits, and fails it after the limit. A wait without one ends with other work."""
-        # By the limit and not the words, so that a Ray whose errors take turns does not restart the clock.
+        """Shows why a job waits, and fails the job once it has waited longer than the limit, if any."""
+        # The clock ignores the reason's text, so that Ray's alternating errors do not restart it.
         waited = self.waits.setdefault(job.id, IdleTimer()).seconds((job.version, limit_seconds))
         if limit_seconds is None or waited <= limit_seconds:
             transitions.set_waiting(self.database, job, reason)
@@ -85,7 +85,7 @@ class Scheduler:
             transitions.fail(session, job, "work", message)
 
     def _retry_delay(self, job: JobRow) -> str | None:
-        """Why an interrupted job may not start yet. It keeps its place in the queue meanwhile."""
+        """Says why an interrupted job may not start yet. It keeps its place in the queue meanwhile."""
         budget, heartbeat_seconds = RetryBudget(job.interruptions), self.settings.heartbeat_seconds
         delay = budget.delay_seconds(heartbeat_seconds)
         return budget.next_try(heartbeat_seconds) if delay and time.time() < job.updated_at + delay else None
@@ -99,7 +99,7 @@ class Scheduler:
             transitions.fail(session, job, "input", message)
 
     def _start(self, job: JobRow, placement: Placement, nodes: Sequence[Node]) -> None:
-        """The lease comes before the record, so that nobody can write it after it is revoked."""
+        """Grants the lease before it records the attempt, so that no grant can follow a revocation."""
         attempt = self._attempt(job, placement, nodes)
         try:
             attempt.grant()
@@ -135,15 +135,17 @@ class Scheduler:
             stall_seconds=settings.stall_seconds,
         )
 
-    def _answer(self, attempt: AttemptRow, nodes: Sequence[Node], claims: list[Placement]) -> None:
-        """A second set of workers gets only what no running or queued job needs."""
+    def _answer_request(
+        self, attempt: AttemptRow, nodes: Sequence[Node], reservations: list[Placement]
+    ) -> None:
+        """Grants an attempt's request for a second set of workers, if no other job needs the resources."""
         folder, wanted = (
             self.settings.attempt_folder(attempt.job_id, attempt.id),
             Placement(**attempt.placement),
         )
         with suppress(FileNotFoundError):  # Another controller has answered.
-            if contention(wanted, nodes, claims):
+            if contention(wanted, nodes, reservations):
                 folder.request.unlink()
             else:
-                claims.append(wanted)
+                reservations.append(wanted)
                 folder.request.rename(folder.grant)

@@ -45,7 +45,7 @@ class JobRow(Table):
 
     number: Mapped[int] = mapped_column(primary_key=True)  # The order of submission.
     id: Mapped[str] = mapped_column(String(32), unique=True)
-    kind: Mapped[str] = mapped_column(String(16))  # Sweeps and plans have a job's life cycle.
+    kind: Mapped[str] = mapped_column(String(16))  # A key of `service.kinds.KINDS`.
     idempotency_key: Mapped[str | None] = mapped_column(String(255), unique=True)
     document: Mapped[dict[str, Any]]  # With a fixed preset filled in, so that later presets change nothing.
     state: Mapped[str] = mapped_column(String(16))
@@ -83,7 +83,7 @@ class TransitionRow(Table):
 
 
 class AttemptRow(Table):
-    """An attempt holds its resources until `ended_at` is set, which may be after its job has moved on."""
+    """One run of a job on Ray. Its resources are reserved until `ended_at`, even if the job has moved on."""
 
     __tablename__ = "attempts"
 
@@ -103,7 +103,7 @@ class AttemptRow(Table):
 
 
 class HomeRow(Table):
-    """One row: the id of the `DPL_HOME` that holds these jobs' folders."""
+    """The table's only row has the id of the `DPL_HOME` that contains these jobs' folders."""
 
     __tablename__ = "home"
 

@@ -22,7 +22,7 @@ class ConflictError(Exception):
 
 
 class FullQueueError(Exception):
-    pass
+    """The queue already has DPL_MAX_QUEUED jobs."""
 
 
 def create(
@@ -63,7 +63,7 @@ def create(
 
 
 def move(session: Session, seen: JobRow, state: State, reason: str, **changes: Any) -> bool:
-    """False, with nothing changed, if the job has moved since it was `seen`."""
+    """Moves a job to a state. Returns False, and changes nothing, if it has moved since it was `seen`."""
     now, version = time.time(), seen.version + 1
     values = {"state": state, "version": version, "updated_at": now, "waiting_for": None, "error": None}
     unmoved = update(JobRow).where(JobRow.id == seen.id, JobRow.version == seen.version)
@@ -78,7 +78,7 @@ def fail(session: Session, seen: JobRow, kind: str, message: str) -> None:
 
 
 def start(session: Session, seen: JobRow, attempt_id: str, placement: Placement, log_offset: int) -> bool:
-    """The attempt is recorded before it is submitted, under an id that a second submission would repeat."""
+    """Records an attempt before it is submitted, so that any controller submits it under the same id."""
     number, where = seen.attempts + 1, placement.model_dump()
     reason = f"attempt {number}, on {placement.device}"
     if not move(
@@ -152,5 +152,5 @@ def _record(session: Session, job_id: str, version: int, now: float, state: Stat
 
 
 def _storable(text: str) -> str:
-    """File names and Ray's logs can hold what SQL text cannot."""
+    """Escapes the NULs and surrogates that file names and Ray's logs can contain, but SQL text cannot."""
     return text.encode(errors="backslashreplace").decode().replace("\0", "\\0")

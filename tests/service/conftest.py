@@ -18,7 +18,7 @@ def database_url(request, tmp_path):
 
 @pytest.fixture
 def context(tmp_path, scenes, database_url):
-    """With no Ray or MLflow behind it."""
+    """A service's context with a real database, and no Ray or MLflow behind it."""
     nobody = f"http://127.0.0.1:{free_port()}"
     cluster, database = connect(nobody, None, python="python", embedded=True), open_database(database_url)
     settings = Settings(home=tmp_path / "home", data_root=[scenes, tmp_path / "data"], max_queued=8)

@@ -98,7 +98,7 @@ class Served(Api):
     addresses: dict
     mlflow_link: str
 
-    def holdings(self):
+    def ray_leftovers(self):
         """Ray's living actors and placement groups, but for those that it keeps for the cluster's life."""
         headers = {"Authorization": f"Bearer {(self.home / 'ray/token').read_text()}"}
         found = []
@@ -112,7 +112,9 @@ class Served(Api):
         return [each for each in alive if each.get("class_name") not in lasting]
 
     def wait_until_idle(self):
-        wait_for(lambda: not self.holdings() and not self.named(WORKER) and not self.named(DRIVER), 30, 0.5)
+        wait_for(
+            lambda: not self.ray_leftovers() and not self.named(WORKER) and not self.named(DRIVER), 30, 0.5
+        )
 
     def family(self):
         return [parent := psutil.Process(self.process.pid), *parent.children(recursive=True)]

@@ -68,7 +68,7 @@ class Scene:
         return self.api.job(self.id)["mlflow"]
 
     def tick(self, times=1, seconds=3600):
-        """Each tick is one that sends metrics."""
+        """Runs the mirror, each time as on a tick that sends a batch of metrics."""
         for _ in range(times):
             self.now += seconds
             self.mirror.ticks = TICKS_A_BATCH - 1

@@ -82,7 +82,7 @@ class JobMirror(RunMirror):
         return self.stage_runs[key]
 
     def _log_losses(self, events: list[Event]) -> None:
-        """In the stage's run and, under the stage's name, in the job's."""
+        """Logs losses in the stage's run and, under the stage's name, in the job's."""
         for run_id, prefix in (
             (self._stage_run(events[0]), "loss"),
             (self.run_id, f"loss/{events[0]['stage']}"),
@@ -108,7 +108,7 @@ class JobMirror(RunMirror):
 
 
 def _save_pyfunc(model: Path, path: Path) -> None:
-    """With `dpl_core` inside, so that the model loads where dpl-service is not installed."""
+    """Saves an MLflow model with `dpl_core` inside, so that it loads where dpl-service is not installed."""
     pixel_type = np.dtype(read_description(model).input_type)
     mlflow.pyfunc.save_model(
         str(path),

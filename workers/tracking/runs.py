@@ -55,7 +55,7 @@ class RunMirror(ABC):
 def open_run(
     client: Any, experiment_name: str, job_id: str, document: dict[str, Any], created_at: float
 ) -> tuple[str, str]:
-    """The ids of the job's experiment and run, which are made if need be."""
+    """Returns the ids of the job's experiment and run, which are made if need be."""
     experiment = client.get_experiment_by_name(experiment_name)
     if experiment and experiment.lifecycle_stage == "deleted":
         client.restore_experiment(experiment.experiment_id)
@@ -68,7 +68,7 @@ def open_run(
 
 
 def restore_run(client: Any, run_id: str) -> bool:
-    """Undoes any deletion of a run, its experiment or its nested runs. False if MLflow has lost the run."""
+    """Undoes any deletion of a run, its experiment or its nested runs. Returns False if it is lost."""
     try:
         run = client.get_run(run_id).info
     except MlflowException as error:
@@ -86,7 +86,7 @@ def restore_run(client: Any, run_id: str) -> bool:
 
 
 def metric_names(classes: Sequence[str]) -> dict[str, str]:
-    """A distinct name that MLflow accepts for each class. Plain names stay as they are."""
+    """Returns a distinct name that MLflow accepts for each class. Plain names stay as they are."""
     names = {name: name for name in classes if re.fullmatch(r"\w([\w -]*\w)?", name)}
     for name in classes:
         if name not in names:
@@ -115,7 +115,7 @@ def _result_metrics(result: dict[str, Any], event: Event) -> Iterator[Metric]:
 
 
 def _renamed(figures: dict[str, Any], names: dict[str, str]) -> dict[str, Any]:
-    """With the names that MLflow accepts, wherever figures are given by class."""
+    """Replaces class names by those that MLflow accepts, wherever figures are given by class."""
     renamed = dict(figures)
     for key, value in figures.items():
         if key in BY_CLASS:
@@ -126,7 +126,7 @@ def _renamed(figures: dict[str, Any], names: dict[str, str]) -> dict[str, Any]:
 
 
 def set_state(client: Any, experiment_id: str, run_id: str, state: str, error: str | None) -> None:
-    """A run that ends takes its unfinished nested runs with it."""
+    """Gives a run the job's state. If that ends the run, its unfinished nested runs end too."""
     client.set_tag(run_id, "dpl.state", state)
     client.set_tag(run_id, "dpl.error", (error or "")[:MAX_PARAM_LENGTH])
     if state not in RUN_STATUS:
