@@ -49,8 +49,9 @@ class JobData:
     def sets(self) -> Iterator[tuple[str, Images | Labels]]:
         """Yields each role's images, and then its labels if it has any."""
         yield "target", self.target
-        for role, labels in (*self.training.items(), *self.held_out.items()):
-            yield from [(role, labels.images), (role, labels)]
+        for role, labels in (self.training | self.held_out).items():
+            yield role, labels.images
+            yield role, labels
 
     def map_labels(self, change: Callable[[str, Any], Any]) -> "JobData":
         """Replaces each role's labels with `change(role, labels)`, which must keep their type."""

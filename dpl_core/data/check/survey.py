@@ -16,9 +16,9 @@ from dpl_core.data.formats.images import as_rgb, size_of
 from dpl_core.data.formats.intensity import SampleRange, Scaling, joint_range, sample_range
 from dpl_core.data.formats.labels import FORMATS, find_labels
 from dpl_core.data.formats.layouts import list_files, locate
-from dpl_core.data.formats.legends import Palettes, ValueTally, class_indexes, class_pixels, named_values
+from dpl_core.data.formats.legends import ValueTally, class_indexes, class_pixels, named_values
 from dpl_core.data.formats.listing import UNSUPPORTED, Roots, extension, require_inside
-from dpl_core.data.formats.masks import Legend, Mask
+from dpl_core.data.formats.masks import Legend, Mask, Palette
 from dpl_core.data.formats.predictions import without_predictions
 from dpl_core.data.formats.problems import Fault, Faults, FileError
 from dpl_core.data.formats.tables import read_table
@@ -48,7 +48,7 @@ class Survey:
     mask_folder: Path = Path()
     format: str = ""
     legend: Legend = field(default_factory=lambda: Legend({}))
-    palettes: Palettes = field(default_factory=Palettes)
+    palettes: Palette = field(default_factory=Palette)
     image_files: list[File] = field(default_factory=list)
     mask_files: list[File] = field(default_factory=list)
 

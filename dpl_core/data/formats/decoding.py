@@ -23,21 +23,14 @@ Image.MAX_IMAGE_PIXELS = MAX_PIXELS
 
 def read_raster(path: Path) -> Raster:
     """Decodes a file by its content, whatever its extension. A damaged file raises `FileError`."""
-    with _as_file_errors(path):
+    with as_file_errors(path):
         with path.open("rb") as file:
             is_tiff = file.read(4) in SIGNATURES
         return read_tiff(path) if is_tiff else _read_with_pillow(path)
 
 
 @contextmanager
-def opened(path: Path) -> Iterator[Image.Image]:
-    """Opens any format but TIFF. A failure to decode inside the block becomes a `FileError`."""
-    with _as_file_errors(path), Image.open(path, formats=PILLOW_FORMATS) as file:
-        yield file
-
-
-@contextmanager
-def _as_file_errors(path: Path) -> Iterator[None]:
+def as_file_errors(path: Path) -> Iterator[None]:
     try:
         yield
     except (FileError, MemoryError):

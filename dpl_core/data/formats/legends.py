@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from dpl_core.data.formats.masks import Legend, Mask, Palette
-from dpl_core.data.formats.problems import EXAMPLES, Fault, FileError
-from dpl_core.limits import IGNORE, MAX_MASK_VALUES
+from dpl_core.data.formats.problems import EXAMPLES
+from dpl_core.limits import IGNORE
 from dpl_core.spec.cityscapes import CLASSES as CITYSCAPES_CLASSES
 from dpl_core.spec.cityscapes import ID_MAPS
 from dpl_core.spec.job import Data
@@ -46,41 +46,6 @@ def class_pixels(values: dict[str, int], legend: Legend, classes: int) -> list[i
 
 
 @dataclass
-class Palettes:
-    """The indexes that a data set's palettes give to each colour."""
-
-    colours: dict[str, str] = field(default_factory=dict)  # Index to colour, where pixels have the index.
-    used: dict[str, str] = field(default_factory=dict)  # Colour to index, where pixels have the colour.
-    listed: dict[str, str] = field(default_factory=dict)  # Colour to index, also where no pixel has it.
-
-    @classmethod
-    def of(cls, palette: Palette) -> "Palettes":
-        used = {colour: index for index, colour in palette.used.items() if colour in palette.listed}
-        return cls(palette.used, used, palette.listed)
-
-    def moved_colour(self, other: "Palettes", legend: Legend) -> str | None:
-        """Describes a colour that pixels have, and that the other palettes give to another class."""
-        for here, there in ((self.used, other.listed), (self.listed, other.used)):
-            for colour in sorted(here.keys() & there.keys()):
-                if legend.indexes.get(here[colour], IGNORE) != legend.indexes.get(there[colour], IGNORE):
-                    return f"{colour} is {here[colour]} here and {there[colour]} there"
-        return None
-
-    def add(self, new: "Palettes", legend: Legend) -> None:
-        if moved := new.moved_colour(self, legend):
-            raise FileError(Fault.PALETTES, moved)
-        # A palette made for one file lists only that file's colours, so they need not meet any other's.
-        for index, colour in new.colours.items():
-            earlier = self.colours.get(index, colour)
-            if earlier != colour and legend.indexes.get(index, IGNORE) != IGNORE:
-                raise FileError(Fault.PALETTES, f"{index} is {colour} here and {earlier} there")
-        self.colours |= new.colours
-        self.used |= new.used
-        if len(self.listed) < MAX_MASK_VALUES:
-            self.listed |= new.listed
-
-
-@dataclass
 class ValueTally:
     """Counts the values in a data set's masks, in bounded memory."""
 
@@ -90,7 +55,7 @@ class ValueTally:
     pixels: Counter[str] = field(default_factory=Counter)
     unknown_in: list[str] = field(default_factory=list)
     unknown_files: int = 0
-    palettes: Palettes = field(default_factory=Palettes)
+    palettes: Palette = field(default_factory=Palette)
     cut_files: int = 0
     nodata_class: str | None = None
     white_without_one: Path | None = None
@@ -110,7 +75,7 @@ class ValueTally:
             self.white_without_one = self.white_without_one or path
         self.cut_files += mask.is_cut
         self.nodata_class = self.nodata_class or mask.nodata_class
-        self.palettes.add(Palettes.of(mask.palette), self.legend)
+        self.palettes.add(mask.palette, self.legend)
 
     def notes(self) -> Iterator[str]:
         if self.cut_files:

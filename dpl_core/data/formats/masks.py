@@ -50,13 +50,35 @@ class Legend:
         return max(readings, key=lambda values: sum(value in self.indexes for value in values))
 
 
-@dataclass(frozen=True)
+@dataclass
 class Palette:
-    """The colours of palettes that are read by their indexes."""
+    """The colours of one mask's palette, or of all a data set's, where masks are read by their indexes."""
 
-    used: dict[str, str] = field(default_factory=dict)  # Index to colour, for the indexes that pixels have.
+    colours: dict[str, str] = field(default_factory=dict)  # Index to colour, where pixels have the index.
     # Colour to index, for the colours listed once: palettes pad with black, and GTA5's repeats that of cars.
     listed: dict[str, str] = field(default_factory=dict)
+    used: dict[str, str] = field(default_factory=dict)  # The part of `listed` that pixels have.
+
+    def moved_colour(self, other: "Palette", legend: Legend) -> str | None:
+        """Describes a colour that pixels have, and that the other palettes give to another class."""
+        for here, there in ((self.used, other.listed), (self.listed, other.used)):
+            for colour in sorted(here.keys() & there.keys()):
+                if legend.indexes.get(here[colour], IGNORE) != legend.indexes.get(there[colour], IGNORE):
+                    return f"{colour} is {here[colour]} here and {there[colour]} there"
+        return None
+
+    def add(self, new: "Palette", legend: Legend) -> None:
+        if moved := new.moved_colour(self, legend):
+            raise FileError(Fault.PALETTES, moved)
+        # A palette made for one file lists only that file's colours, so they need not meet any other's.
+        for index, colour in new.colours.items():
+            earlier = self.colours.get(index, colour)
+            if earlier != colour and legend.indexes.get(index, IGNORE) != IGNORE:
+                raise FileError(Fault.PALETTES, f"{index} is {colour} here and {earlier} there")
+        self.colours |= new.colours
+        self.used |= new.used
+        if len(self.listed) < MAX_MASK_VALUES:
+            self.listed |= new.listed
 
 
 @dataclass(frozen=True)
@@ -205,10 +227,9 @@ def _described(palette: np.ndarray, used: list[int]) -> Palette:
         return Palette()
     colours, indexes, counts = np.unique(palette, axis=0, return_index=True, return_counts=True)
     once = zip(colours[counts == 1].tolist(), indexes[counts == 1].tolist(), strict=True)
-    return Palette(
-        {str(index): _spelt(palette[index]) for index in used},
-        {_spelt(colour): str(index) for colour, index in once},
-    )
+    listed = {_spelt(colour): str(index) for colour, index in once}
+    shown = {str(index): _spelt(palette[index]) for index in used}
+    return Palette(shown, listed, {colour: index for index, colour in shown.items() if colour in listed})
 
 
 def _packed(pixels: np.ndarray) -> np.ndarray:

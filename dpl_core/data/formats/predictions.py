@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 
-from dpl_core.data.formats.decoding import opened
+from dpl_core.data.formats.decoding import PILLOW_FORMATS, as_file_errors
 from dpl_core.data.formats.listing import Listing, extension
 from dpl_core.data.formats.problems import FileError
 from dpl_core.errors import InputError
@@ -22,7 +22,7 @@ def write_prediction(path: Path, pixels: np.ndarray) -> None:
 
 def is_prediction(path: Path) -> bool:
     try:
-        with opened(path) as file:
+        with as_file_errors(path), Image.open(path, formats=PILLOW_FORMATS) as file:
             return file.info.get("Software") == SIGNATURE
     except FileError:
         return False
