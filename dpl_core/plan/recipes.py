@@ -1,5 +1,6 @@
-"""DPL's Algorithm 1 and its single-path relatives, wired from stages."""
+"""The recipes, which build DPL's Algorithm 1 and its single-path relatives from stages."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from dpl_core.plan.setup import Adaptation, Round, Setup
@@ -15,9 +16,31 @@ from dpl_core.plan.stages import (
     Translate,
     View,
 )
+from dpl_core.spec.settings import Method
+
+Recipe = Callable[[Setup], Adaptation]
+RECIPES: dict[str, Recipe] = {}
+SETTINGS_READ: dict[str, Callable[[Method], list[str]]] = {}
 
 
+def recipe(reads: Callable[[Method], list[str]]) -> Callable[[Recipe], Recipe]:
+    """Registers a recipe by its function's name. `reads` lists its settings that not every recipe reads."""
+
+    def register(function: Recipe) -> Recipe:
+        RECIPES[function.__name__], SETTINGS_READ[function.__name__] = function, reads
+        return function
+
+    return register
+
+
+@recipe(
+    reads=lambda _: [
+        *("steps.translator", "steps.pretrain", "steps.warmup", "steps.dpit", "warmup_rounds", "translator"),
+        *("dpit", "correction", "dual_weight", "sharing", "pseudo_labels.fusion", "pseudo_labels"),
+    ]
+)
 def dpl(setup: Setup) -> Adaptation:
+    """Dual Path Learning: warm up both paths, train DPIT, then train both on shared pseudo labels."""
     method = setup.method
     source_model = setup.source_only("source", method.steps.source)
     naive = setup.translator("naive-translator", method.steps.translator)
@@ -50,6 +73,7 @@ def dpl(setup: Setup) -> Adaptation:
     return Adaptation(tuple(rounds), translated_source, translated_target)
 
 
+@recipe(reads=lambda _: ["bdl", "steps.pretrain", "steps.dpit", "translator", "dpit", "pseudo_labels"])
 def bdl(setup: Setup) -> Adaptation:
     """Bidirectional Learning: each iteration's last segmenter guides the next one's translator.
 
@@ -88,6 +112,9 @@ def bdl(setup: Setup) -> Adaptation:
     return Adaptation(tuple(rounds), translated)
 
 
+@recipe(
+    reads=lambda method: ["steps.calibration", *([] if method.consistency.teacher else ["pseudo_labels"])]
+)
 def self_training(setup: Setup) -> Adaptation:
     """One path and no translator: the source model goes on to teach itself on the target images."""
     method, source = setup.method, (setup.source, setup.labels)
@@ -111,9 +138,6 @@ def self_training(setup: Setup) -> Adaptation:
         )
         rounds.append(Round(model, model, labels))
     return Adaptation(tuple(rounds))
-
-
-RECIPES = {"dpl": dpl, "bdl": bdl, "self_training": self_training}
 
 
 def _warm_up_target_path(setup: Setup, model: TrainSegmenter, translated: Translate) -> TrainSegmenter:

@@ -10,6 +10,7 @@ from dpl_core.plan.auto import choose
 from dpl_core.plan.choices import Chooser
 from dpl_core.plan.compile import Plan, compile_plan
 from dpl_core.plan.hardware import Hardware
+from dpl_core.plan.recipes import SETTINGS_READ
 from dpl_core.spec.documents import merge, nested, validate
 from dpl_core.spec.job import Job
 from dpl_core.spec.settings import Method
@@ -20,10 +21,6 @@ Choices = list[dict[str, Any]]  # Each has `setting`, `value` and `reason`.
 
 # These change no choice, so a job may change them and keep its training.
 _FREE = ("checkpoint_seconds", "checkpoint_steps", "control")
-_ONLY_DPL: tuple[str, ...] = (
-    *("steps.translator", "steps.pretrain", "steps.warmup", "steps.dpit"),
-    *("warmup_rounds", "translator", "dpit", "correction", "dual_weight", "sharing", "pseudo_labels.fusion"),
-)
 
 
 def resolve_plan(
@@ -57,13 +54,14 @@ def resolve_auto(
 
 
 def _unread_settings(requested: Job, resolved: Job) -> list[str]:
-    """Notes on settings that a job gives in vain, since `auto` chose a recipe that has no use for them."""
-    unread = _ONLY_DPL if resolved.recipe == "self_training" else ()
-    if unread and resolved.consistency.teacher:
-        unread += ("pseudo_labels",)
+    """Returns notes on the settings of an `auto` job that only another recipe than its own would read."""
     given = Chooser(requested.given_settings() if requested.preset == "auto" else {})
-    names = [name for name in unread if given.own(name) is not None]
-    return [f"{', '.join(names)}: no effect without 'recipe: dpl'"] if names else []
+    notes, covered = [], set(SETTINGS_READ[resolved.recipe](resolved))
+    for recipe, reads in SETTINGS_READ.items():
+        if names := [name for name in reads(resolved) if name not in covered and given.own(name) is not None]:
+            notes.append(f"{', '.join(names)}: no effect without 'recipe: {recipe}'")
+            covered.update(names)
+    return notes
 
 
 def _trained_start(job: Job) -> list[str]:

@@ -1,5 +1,7 @@
 from dataclasses import replace
 from itertools import pairwise
+from operator import attrgetter
+from typing import get_args
 
 import pytest
 
@@ -7,8 +9,10 @@ from dpl_core.data.check.job import check_job
 from dpl_core.plan.compile import compile_plan
 from dpl_core.plan.costs import share_of_cost, stage_costs
 from dpl_core.plan.hardware import BASE, LARGE, SMALL, Hardware
+from dpl_core.plan.recipes import RECIPES, SETTINGS_READ
 from dpl_core.plan.resolve import resolve_auto
 from dpl_core.spec.documents import resolve_job
+from dpl_core.spec.settings import Method
 from tests.helpers import TWO_CORES, auto_job, dpl, plan_of, scene_job, write_job
 
 H100 = Hardware("cuda", mixed_precision=True, cores=8, memory_gb=80, workers=1)
@@ -85,6 +89,28 @@ def test_the_first_attempt_fixes_the_choices(resolved, tmp_path):
     assert resolved(H100, record=record).model_dump() == first.model_dump()
     assert resolved(H100, record=record, control=False).training == first.training
     assert resolved(H100, record=record, seed=1).training.tuned == 1  # Another job, in the same folder.
+
+
+def test_every_recipe_is_registered_and_declares_real_settings():
+    method = Method()
+    assert set(RECIPES) == set(get_args(Method.model_fields["recipe"].annotation))
+    for reads in SETTINGS_READ.values():
+        attrgetter(*reads(method))(method)
+
+
+@pytest.mark.parametrize(
+    ("settings", "notes"),
+    [
+        ({"pseudo_labels": {"cap": 0.8}}, []),
+        (
+            {"pseudo_labels": {"cap": 0.8}, "consistency": {"teacher": 0.9}},
+            ["pseudo_labels: no effect without 'recipe: dpl'"],
+        ),
+        ({"bdl": {"iterations": 1}}, ["bdl: no effect without 'recipe: bdl'"]),
+    ],
+)
+def test_a_note_names_the_recipe_that_would_read_a_setting(scenes, settings, notes):
+    assert plan_of(auto_job(scenes, **settings)).data.findings["notes"] == notes
 
 
 def test_test_data_changes_no_training_stage(scenes):
