@@ -15,7 +15,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from dpl_core.bench.pairs import Pair, Workbench
 from dpl_core.spec.documents import Document
-from dpl_core.training.devices import fixed_shapes, hardware_of, training_precision
+from dpl_core.training.devices import cudnn_benchmark, hardware_of, training_precision
 
 PARTS = ("segmenter", "translator", "labelling", "translation")
 SIDES = ("plain", "tuned")
@@ -34,7 +34,7 @@ def run_bench(
         "repeats": repeats,
         "matrix_gflops": {"plain": rates[torch.float32] / 1e9, "tuned": rates[precision] / 1e9},
     }
-    with tempfile.TemporaryDirectory() as scratch, fixed_shapes():
+    with tempfile.TemporaryDirectory() as scratch, cudnn_benchmark():
         workbench = Workbench.build(Path(scratch), device, settings)
         for part in PARTS:
             announce(part)

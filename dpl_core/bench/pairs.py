@@ -58,6 +58,7 @@ class Workbench:
             "target": {"images": folder / "target/images"},
             "segmenter": {"pretrained": False},
         }
+        settings = settings | {"consistency": {}}  # The baseline has only the paper's loss terms.
         job = resolve_job(merge(document, merge({} if device.type == "cuda" else ON_A_CPU, settings)))
         if (job.segmenter.head, job.translator.network) != ("deeplab_v2", "cyclegan") or not job.size:
             raise InputError("--set: the baseline has only DeepLab-V2 and CycleGAN, at a fixed size")

@@ -1,4 +1,4 @@
-"""The losses of Eq. 2 to 8. All are computed in float32, whatever the networks ran in."""
+"""The paper's loss functions. All are computed in float32, whatever precision the networks ran in."""
 
 import torch
 import torch.nn.functional as F
@@ -11,30 +11,30 @@ FAKE, REAL = 0.0, 1.0
 
 
 def segmentation_loss(
-    logits: Tensor, labels: Tensor, class_weights: Tensor | None = None, trust: Tensor | float = 1.0
+    logits: Tensor, labels: Tensor, class_weights: Tensor | None = None, pixel_weights: Tensor | float = 1.0
 ) -> Tensor:
-    """Eq. 3, as the weighted mean over the labelled pixels; 0 if there are none.
+    """Eq. 3: the mean cross-entropy of logits [N, C, H, W] over the labelled pixels of [N, H, W], or 0.
 
-    [N, C, H, W] against [N, H, W]. `trust` scales pixels' losses, and not their share of the mean.
+    `pixel_weights` scale the pixels' losses but, unlike `class_weights`, not the mean's denominator.
     """
     labels, labelled = labels.long(), labels != IGNORE
     losses = F.cross_entropy(logits.float(), labels, class_weights, ignore_index=IGNORE, reduction="none")
     weights = labelled if class_weights is None else class_weights[labels * labelled] * labelled
-    return (losses * trust).sum() / weights.sum().clamp(min=1)
+    return (losses * pixel_weights).sum() / weights.sum().clamp(min=1)
 
 
 def domain_loss(logits: Tensor, domain: float) -> Tensor:
-    """The adversarial term of Eq. 2 and 8: how far a discriminator is from saying `domain`."""
+    """The binary cross-entropy between a discriminator's logits and the answer `domain`."""
     return F.binary_cross_entropy_with_logits(logits.float(), torch.full_like(logits, domain).float())
 
 
-def least_squares_loss(scores: Tensor, verdict: float) -> Tensor:
-    """The GAN terms of Eq. 5."""
-    return (scores.float() - verdict).square().mean()
+def least_squares_loss(scores: Tensor, wanted: float) -> Tensor:
+    """L_GAN of Eq. 5: the squared distance of a discriminator's scores from `REAL` or `FAKE`."""
+    return (scores.float() - wanted).square().mean()
 
 
 def reconstruction_loss(images: Tensor, originals: Tensor) -> Tensor:
-    """The cycle and identity terms: mean L1 on CycleGAN's [-1, 1] scale, of images in [0, 1]."""
+    """L_Recon of Eq. 5: the mean L1 distance of images in [0, 1], on CycleGAN's scale of [-1, 1]."""
     return 2 * (images.float() - originals).abs().mean()
 
 

@@ -66,24 +66,19 @@ def segmenter_spec(
     objective = PairedObjective(*objectives) if stage.shared_branch else objectives[0]
     batches = partial(paired_batches, streams[0], streams[-1]) if stage.shared_branch else streams[0].over
     schedule = segmenter_schedule(stage.training, stage.steps)
-    return (
-        TrainSpec(objective, optimizers, schedule, batches, stage.steps, stage.seed),
-        segmenters,
-        streams[0],
-    )
+    spec = TrainSpec(objective, optimizers, schedule, batches, stage.steps, stage.seed)
+    return spec, segmenters, streams[0]
 
 
 def _objective(stage: TrainSegmenter, segmenter: Segmenter, group: ProcessGroup) -> SegmenterObjective:
     weights = class_weights(_class_pixels(stage), stage.training.class_balance).astype(np.float32)
-    balance = torch.tensor(weights, device=group.device)
-    if not stage.target:
-        return SegmenterObjective(segmenter, class_weights=balance)
-    adversarial, discriminator = stage.target.adversarial, None
-    if adversarial.weight:
-        discriminator = on_device(
-            output_discriminator(stage.architecture.classes, adversarial.width), group.device
-        )
-    return SegmenterObjective(segmenter, discriminator, adversarial.weight, stage.target.consistency, balance)
+    discriminator = None
+    if stage.target and stage.target.adversarial.weight:
+        width = stage.target.adversarial.width
+        discriminator = on_device(output_discriminator(stage.architecture.classes, width), group.device)
+    return SegmenterObjective(
+        segmenter, stage.target, discriminator, torch.tensor(weights, device=group.device)
+    )
 
 
 def _reporting(batches: Batches, steps: int, context: StageContext) -> Iterator[Batch]:

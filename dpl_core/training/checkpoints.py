@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import torch
 
@@ -18,11 +18,6 @@ from dpl_core.training.distributed import ProcessGroup
 logger = logging.getLogger(__name__)
 
 KEPT = 2  # The one before stands in for a damaged one.
-
-
-class Stateful(Protocol):
-    def state_dict(self) -> Any: ...
-    def load_state_dict(self, state_dict: Any, /) -> Any: ...
 
 
 @dataclass(frozen=True)
@@ -47,7 +42,7 @@ class Checkpoints:
     def is_due(self, step: int) -> bool:
         return step % self.interval.steps == 0 or time.monotonic() - self.saved_at >= self.interval.seconds
 
-    def save(self, step: int, parts: Mapping[str, Stateful]) -> None:
+    def save(self, step: int, parts: Mapping[str, Any]) -> None:
         buffer = io.BytesIO()
         torch.save({name: part.state_dict() for name, part in parts.items()}, buffer)
         path = self.folder / f"{step:09}-{_checksum(buffer.getbuffer())}.pt"
@@ -58,7 +53,7 @@ class Checkpoints:
             earlier.unlink(missing_ok=True)
         self.saved_at = time.monotonic()
 
-    def restore(self, parts: Mapping[str, Stateful], group: ProcessGroup) -> None:
+    def restore(self, parts: Mapping[str, Any], group: ProcessGroup) -> None:
         saved = group.broadcast(self._newest_whole() if group.is_main else None)
         for name, state in (saved or {}).items():
             if state:  # A loss scaler has none on hardware that does not need it.

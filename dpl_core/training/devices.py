@@ -28,8 +28,9 @@ def training_precision(device: torch.device) -> torch.dtype:
     if device.type == "cuda":
         major, _ = torch.cuda.get_device_capability(device)
         return torch.bfloat16 if major >= 8 else torch.float16 if major == 7 else torch.float32
-    native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
-    return torch.bfloat16 if native and torch.ops.mkldnn._is_mkldnn_bf16_supported() else torch.float32
+    native = device.type == "cpu" and torch.cpu.get_capabilities().get("avx512_bf16")
+    enabled = torch.backends.cpu.get_cpu_capability() == "AVX512"  # ATEN_CPU_CAPABILITY can turn it off.
+    return torch.bfloat16 if native and enabled and torch.backends.mkldnn.is_available() else torch.float32
 
 
 def autocast(device: torch.device, precision: torch.dtype) -> torch.autocast:
@@ -38,7 +39,7 @@ def autocast(device: torch.device, precision: torch.dtype) -> torch.autocast:
 
 
 @contextmanager
-def fixed_shapes() -> Iterator[None]:
+def cudnn_benchmark() -> Iterator[None]:
     """Lets cuDNN search for its fastest kernels, which pays only for shapes that come again and again."""
     before, torch.backends.cudnn.benchmark = torch.backends.cudnn.benchmark, True
     try:

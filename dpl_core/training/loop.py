@@ -14,8 +14,8 @@ from torch.optim import Optimizer
 from dpl_core.errors import StoppedError, WorkError
 from dpl_core.training.allocator import keep_freed_memory
 from dpl_core.training.batches import Batch
-from dpl_core.training.checkpoints import Checkpoints, Stateful
-from dpl_core.training.devices import autocast, fixed_shapes, training_precision
+from dpl_core.training.checkpoints import Checkpoints
+from dpl_core.training.devices import autocast, cudnn_benchmark, training_precision
 from dpl_core.training.distributed import ProcessGroup
 from dpl_core.training.history import Curve, History
 from dpl_core.training.optimizers import Schedule, match_state_layout
@@ -27,9 +27,9 @@ Losses = dict[str, Tensor]
 
 @dataclass(frozen=True)
 class TrainSpec:
-    """What to train.
+    """A training's objective, optimisers, data and length.
 
-    `objective(batch, step)` gives named, weighted losses, whose sum is minimised. Each term reaches only
+    `objective(batch, step)` returns named, weighted losses, whose sum is minimised. Each loss reaches only
     the weights that it should train, so networks and discriminators share one backward pass.
     """
 
@@ -41,33 +41,58 @@ class TrainSpec:
     seed: int
 
 
-@dataclass
+def train(
+    spec: TrainSpec, group: ProcessGroup, checkpoints: Checkpoints, report: Callable[[int, int, Curve], None]
+) -> Curve:
+    """Trains from the newest checkpoint to the last step, and returns the loss curve."""
+    train_step, history = TrainStep(spec, group), History(group.device)
+    optimizers = {f"optimizer-{index}": optimizer for index, optimizer in enumerate(spec.optimizers)}
+    state = {"objective": spec.objective, "scaler": train_step.scaler, **optimizers, "history": history}
+    checkpoints.restore(state, group)
+    for optimizer in spec.optimizers:
+        match_state_layout(optimizer)
+    if history.step:
+        logger.info("Resuming from step %d of %d", history.step, spec.steps)
+
+    log_interval = min(100, max(1, spec.steps // 50))
+    try:
+        for batch in _timed(spec.batches(range(history.step, spec.steps))):
+            losses = train_step(batch, history.step)
+            history.add(group.all_reduce(torch.stack(list(losses.values()))) / group.world_size)
+            if history.step % log_interval == 0 or history.step == spec.steps:
+                _require_finite_losses(history.step, history.add_point(list(losses)))
+            if group.is_main and history.step < spec.steps and checkpoints.is_due(history.step):
+                _require_finite_weights(spec.objective, history.step)
+                checkpoints.save(history.step, state)
+            report(history.step, spec.steps, history.curve)
+    except StoppedError:  # Every worker has the same state, so the main one can save it alone.
+        _require_finite_weights(spec.objective, history.step)
+        checkpoints.save(history.step, state)
+        logger.info("Stopped after step %d of %d", history.step, spec.steps)
+        raise
+    _require_finite_weights(spec.objective, spec.steps)
+    return history.curve
+
+
 class TrainStep:
-    """One step of a course, on any batch."""
+    """One forward pass, backward pass and update. It is a class so that `dpl bench` can time it alone."""
 
-    spec: TrainSpec
-    group: ProcessGroup
-
-    def __post_init__(self) -> None:
+    def __init__(self, spec: TrainSpec, group: ProcessGroup) -> None:
         keep_freed_memory()
-        objective, device = self.spec.objective, self.group.device
-        self.precision = training_precision(device)
-        self.scaler = torch.GradScaler(device.type, enabled=self.precision == torch.float16)
-        self.rates = [[parameters["lr"] for parameters in each.param_groups] for each in self.spec.optimizers]
-        self.objective = DistributedDataParallel(objective) if self.group.world_size > 1 else objective
-
-    def parts(self) -> dict[str, Stateful]:
-        optimizers = {f"optimizer-{index}": each for index, each in enumerate(self.spec.optimizers)}
-        return {"objective": self.spec.objective, "scaler": self.scaler, **optimizers}
+        self.spec, self.group, self.precision = spec, group, training_precision(group.device)
+        self.scaler = torch.GradScaler(group.device.type, enabled=self.precision == torch.float16)
+        self.rates = [[parameters["lr"] for parameters in each.param_groups] for each in spec.optimizers]
+        self.objective = DistributedDataParallel(spec.objective) if group.world_size > 1 else spec.objective
 
     def __call__(self, batch: Batch, step: int) -> Losses:
         spec, group = self.spec, self.group
+        # Each step seeds its own dropout, so that a checkpoint needs no random state.
         torch.manual_seed(spec.seed + (step * group.world_size + group.rank + 1) * 2654435761 % 2**32)
         for optimizer, initial_rates in zip(spec.optimizers, self.rates, strict=True):
             optimizer.zero_grad()
             for parameters, rate in zip(optimizer.param_groups, initial_rates, strict=True):
                 parameters["lr"] = rate * spec.schedule(step)
-        with fixed_shapes():
+        with cudnn_benchmark():
             with autocast(group.device, self.precision):
                 losses: Losses = self.objective(batch, step)
             self.scaler.scale(torch.stack(list(losses.values())).sum()).backward()
@@ -75,41 +100,6 @@ class TrainStep:
             self.scaler.step(optimizer)
         self.scaler.update()
         return {name: loss.detach() for name, loss in losses.items()}
-
-
-def train(
-    spec: TrainSpec, group: ProcessGroup, checkpoints: Checkpoints, report: Callable[[int, int, Curve], None]
-) -> Curve:
-    """The leader's state is the whole team's, so it can stop at any step without asking the others."""
-    take_step, history = TrainStep(spec, group), History(group.device)
-    parts = take_step.parts() | {"history": history}
-    checkpoints.restore(parts, group)
-    for optimizer in spec.optimizers:
-        match_state_layout(optimizer)
-    if history.step:
-        logger.info("Resuming from step %d of %d", history.step, spec.steps)
-
-    def save() -> None:
-        _require_finite_weights(spec.objective, history.step)
-        checkpoints.save(history.step, parts)
-
-    steps, interval = range(history.step, spec.steps), min(100, max(1, spec.steps // 50))
-    for step, batch in zip(steps, _timed(spec.batches(steps)), strict=True):
-        losses = take_step(batch, step)
-        history.add(group.all_reduce(torch.stack(list(losses.values()))) / group.world_size)
-        done = history.step
-        if done % interval == 0 or done == spec.steps:
-            _require_finite_losses(done, history.add_point(list(losses)))
-        if group.is_main and done < spec.steps and checkpoints.is_due(done):
-            save()
-        try:
-            report(done, spec.steps, history.curve)
-        except StoppedError:
-            save()
-            logger.info("Stopped after step %d of %d", done, spec.steps)
-            raise
-    _require_finite_weights(spec.objective, spec.steps)
-    return history.curve
 
 
 def _timed(batches: Iterator[Batch]) -> Iterator[Batch]:

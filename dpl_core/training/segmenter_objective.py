@@ -1,8 +1,7 @@
-"""The one segmentation step: Eq. 2 and 8, and the later methods' variations on their target side."""
+"""The segmenter's loss, as a list of terms. A new term is one function, and one line in `loss_terms`."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from typing import Any
+from collections.abc import Callable, Iterable
+from functools import partial
 
 import torch
 import torch.nn.functional as F
@@ -12,73 +11,97 @@ from dpl_core.method.losses import SOURCE, TARGET, domain_loss, segmentation_los
 from dpl_core.networks.discriminators import held_fixed
 from dpl_core.networks.heads import upsample
 from dpl_core.networks.segmenter import BatchNorm
-from dpl_core.spec.settings import Consistency
+from dpl_core.plan.stages import Alignment
 from dpl_core.training.batches import Batch
 from dpl_core.training.loop import Losses
 from dpl_core.training.teacher import Teacher
 
+# A term is given the segmenter and the batch, to which `SegmenterObjective` has added the shared logits.
+Term = Callable[[nn.Module, Batch], Losses]
+
 
 class SegmenterObjective(nn.Module):
+    """Eq. 2, and one path's half of Eq. 8: cross-entropy on both domains, plus the adversarial loss."""
+
     def __init__(
         self,
         segmenter: nn.Module,
+        target: Alignment | None = None,
         discriminator: nn.Module | None = None,
-        adversarial_weight: float = 0.0,
-        consistency: Consistency | None = None,
         class_weights: Tensor | None = None,
     ) -> None:
         super().__init__()
-        self.segmenter, self.discriminator = segmenter, discriminator
-        self.adversarial_weight, self.class_weights = adversarial_weight, class_weights
-        self.consistency = consistency or Consistency()
-        self.teacher = Teacher(segmenter, self.consistency.teacher) if self.consistency.teacher else None
+        self.segmenter, self.target, self.discriminator = segmenter, target, discriminator
+        self.teacher = (
+            Teacher(segmenter, target.consistency) if target and target.consistency.teacher else None
+        )
+        self.terms = loss_terms(target, discriminator, class_weights)
 
     def forward(self, batch: Batch, step: int) -> Losses:
-        # The domains go through apart, source first, so that each is normalised by its own statistics.
-        source = _logits(self.segmenter, batch, "source")
-        # Only true labels are weighed: on pseudo labels, weights fatten rare classes round by round.
-        losses = {"source": segmentation_loss(source, batch["source_labels"], self.class_weights)}
-        if "target_images" not in batch:
-            return losses
-        labels, trust = self._pseudo_labels(batch, step)
-        mixing = "mixed_images" in batch and labels is not None
-        if not mixing or self.discriminator is not None:
-            target = _logits(self.segmenter, batch, "target")
-        if mixing:
-            pasted = batch["mixed_pasted"]
-            losses["target"] = segmentation_loss(
-                _logits(self.segmenter, batch, "mixed"),
-                torch.where(pasted, batch["source_labels"], labels),
-                trust=torch.where(pasted, 1.0, trust),
-            )
-        elif labels is not None:
-            losses["target"] = segmentation_loss(target, labels, trust=trust)
-        if "masked_images" in batch and labels is not None:
-            with _statistics_kept(self.segmenter):
-                masked = _logits(self.segmenter, batch, "masked")
-            losses["masked"] = segmentation_loss(masked, labels, trust=trust)
-        if self.discriminator is not None:
-            losses |= self._adversarial(self.discriminator, source, target)
-        return losses
+        """Runs each view apart, with its own batch statistics. The order of passes changes the result."""
+        batch = batch | {"source_logits": _logits(self.segmenter, batch, "source")}
+        if self.target and self.teacher and not self.target.labels:
+            self.teacher.follow(self.segmenter, step)
+            batch |= self.teacher.pseudo_labels(_logits(self.teacher.network, batch, "target"))
+        # This pass runs even if no term reads it, for batch norm's sake, unless mixed crops replace it.
+        if self.target and (self.discriminator or class_mix_term not in self.terms):
+            batch["target_logits"] = _logits(self.segmenter, batch, "target")
+        return {name: loss for term in self.terms for name, loss in term(self.segmenter, batch).items()}
 
-    @torch.no_grad()
-    def _pseudo_labels(self, batch: Batch, step: int) -> tuple[Any, Any]:
-        """Stored labels, if the stage has any. A teacher's are trusted by their share of confident pixels."""
-        if "target_labels" in batch or self.teacher is None:
-            return batch.get("target_labels"), 1.0
-        self.teacher.follow(self.segmenter, step)
-        confidence, labels = _logits(self.teacher.network, batch, "target").softmax(1).max(1)
-        return labels, (confidence >= self.consistency.confidence).float().mean()
 
-    def _adversarial(self, discriminator: nn.Module, source: Tensor, target: Tensor) -> Losses:
-        target = target.softmax(1)
-        fooling = domain_loss(held_fixed(discriminator, target), SOURCE)
-        on_source = domain_loss(discriminator(source.detach().softmax(1)), SOURCE)
-        on_target = domain_loss(discriminator(target.detach()), TARGET)
-        return {
-            "adversarial": self.adversarial_weight * fooling,
-            "discriminator": (on_source + on_target) / 2,
-        }
+def loss_terms(
+    target: Alignment | None, discriminator: nn.Module | None, class_weights: Tensor | None
+) -> list[Term]:
+    """Lists the terms that a stage's settings ask for, in the order in which they run."""
+    terms: list[Term] = [partial(source_term, class_weights)]
+    if target and (target.labels or target.consistency.teacher):
+        terms.append(
+            class_mix_term if target.consistency.class_mix or target.consistency.colour else target_term
+        )
+        if target.consistency.mask:
+            terms.append(masked_term)
+    if target and discriminator:
+        terms.append(partial(adversarial_term, discriminator, target.adversarial.weight))
+    return terms
+
+
+def source_term(class_weights: Tensor | None, segmenter: nn.Module, batch: Batch) -> Losses:
+    """The first term of Eq. 2 and Eq. 8: cross-entropy against the source labels."""
+    # Only true labels get class weights: on pseudo labels, they would inflate rare classes round by round.
+    return {"source": segmentation_loss(batch["source_logits"], batch["source_labels"], class_weights)}
+
+
+def target_term(segmenter: nn.Module, batch: Batch) -> Losses:
+    """The second term of Eq. 2 and Eq. 8: cross-entropy against the target's pseudo labels."""
+    return {"target": _pseudo_label_loss(batch["target_logits"], batch)}
+
+
+def class_mix_term(segmenter: nn.Module, batch: Batch) -> Losses:
+    """DACS's form of `target_term`, on target crops with distorted colours and source classes pasted in."""
+    pasted = batch["mixed_pasted"]
+    labels = torch.where(pasted, batch["source_labels"], batch["target_labels"])
+    weights = torch.where(pasted, 1.0, batch.get("target_weight", 1.0))
+    return {"target": segmentation_loss(_logits(segmenter, batch, "mixed"), labels, pixel_weights=weights)}
+
+
+def masked_term(segmenter: nn.Module, batch: Batch) -> Losses:
+    """MIC's consistency loss: predict the pseudo labels of a whole target crop from its unmasked blocks."""
+    momenta = {layer: layer.momentum for layer in segmenter.modules() if isinstance(layer, BatchNorm)}
+    for layer in momenta:  # Masked crops are mostly grey, so they must stay out of the running statistics.
+        layer.momentum = 0.0
+    logits = _logits(segmenter, batch, "masked")
+    for layer, momentum in momenta.items():
+        layer.momentum = momentum
+    return {"masked": _pseudo_label_loss(logits, batch)}
+
+
+def adversarial_term(discriminator: nn.Module, weight: float, segmenter: nn.Module, batch: Batch) -> Losses:
+    """L_adv of Eq. 2 and Eq. 8: target outputs must fool a discriminator, which learns in the same step."""
+    target = batch["target_logits"].softmax(1)
+    fooling = domain_loss(held_fixed(discriminator, target), SOURCE)
+    on_source = domain_loss(discriminator(batch["source_logits"].detach().softmax(1)), SOURCE)
+    on_target = domain_loss(discriminator(target.detach()), TARGET)
+    return {"adversarial": weight * fooling, "discriminator": (on_source + on_target) / 2}
 
 
 @torch.no_grad()
@@ -94,15 +117,8 @@ def calibrate(segmenter: nn.Module, batches: Iterable[Batch]) -> None:
         _logits(segmenter, batch, "target")
 
 
-@contextmanager
-def _statistics_kept(segmenter: nn.Module) -> Iterator[None]:
-    """Masked images are mostly grey, and prediction must not be normalised as they are."""
-    momenta = {layer: layer.momentum for layer in segmenter.modules() if isinstance(layer, BatchNorm)}
-    for layer in momenta:
-        layer.momentum = 0.0
-    yield
-    for layer, momentum in momenta.items():
-        layer.momentum = momentum
+def _pseudo_label_loss(logits: Tensor, batch: Batch) -> Tensor:
+    return segmentation_loss(logits, batch["target_labels"], pixel_weights=batch.get("target_weight", 1.0))
 
 
 def _logits(segmenter: nn.Module, batch: Batch, view: str) -> Tensor:
@@ -113,7 +129,7 @@ def _logits(segmenter: nn.Module, batch: Batch, view: str) -> Tensor:
 
 
 def _features(batch: Batch, view: str) -> Tensor:
-    """A frozen backbone never sees the harder views. Its tokens are mixed and masked as their pixels were."""
+    """Returns a frozen backbone's cached features, mixed or masked where the view's pixels are."""
     if view in ("source", "target"):
         return batch[f"{view}_features"].float()
     target = _features(batch, "target")

@@ -1,27 +1,34 @@
-"""A moving average of the segmenter, which labels target crops as they come."""
+"""The mean teacher: a moving average of the segmenter, which labels each batch's target crops."""
 
 import copy
 
 import torch
 from torch import Tensor, nn
 
+from dpl_core.spec.settings import Consistency
+
 
 class Teacher(nn.Module):
-    def __init__(self, student: nn.Module, decay: float) -> None:
+    def __init__(self, student: nn.Module, settings: Consistency) -> None:
         super().__init__()
         shared = {
             id(parameter): parameter for parameter in student.parameters() if not parameter.requires_grad
         }
         self.network = copy.deepcopy(student, shared).eval().requires_grad_(False)
-        self.decay = decay
+        self.decay, self.threshold = settings.teacher, settings.confidence
 
     @torch.no_grad()
     def follow(self, student: nn.Module, step: int) -> None:
-        """A plain mean at first, so that the starting weights do not linger."""
+        """Updates the average. It starts as a plain mean, so that the first weights do not linger."""
         share = 1 - min(self.decay, 1 - 1 / (step + 1))
         for own, latest in zip(_tensors(self.network), _tensors(student), strict=True):
             if own is not latest and own.is_floating_point():
                 own.lerp_(latest, share)
+
+    def pseudo_labels(self, logits: Tensor) -> dict[str, Tensor]:
+        """Returns the labels, and their weight in the loss: the share of pixels that are confident."""
+        confidence, labels = logits.softmax(1).max(1)
+        return {"target_labels": labels, "target_weight": (confidence >= self.threshold).float().mean()}
 
 
 def _tensors(network: nn.Module) -> list[Tensor]:

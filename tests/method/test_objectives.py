@@ -7,7 +7,8 @@ import torch.nn.functional as F
 from torch import nn
 
 from dpl_core.networks.discriminators import output_discriminator
-from dpl_core.spec.settings import Consistency
+from dpl_core.plan.stages import Alignment
+from dpl_core.spec.settings import Adversarial, Consistency
 from dpl_core.tasks.inputs import stored_segmenter
 from dpl_core.tasks.train_translator import TranslatorObjective
 from dpl_core.training.pool import ImagePool
@@ -25,12 +26,18 @@ def assert_gradients(network, loss):
         )
 
 
+def alignment(stored_labels, **consistency):
+    return Alignment(None, stored_labels or None, Adversarial(weight=50), Consistency(**consistency))
+
+
 def test_the_segmenter_step_follows_equation_8():
     torch.manual_seed(0)
     segmenter, discriminator = nn.Conv2d(3, 4, 4, 4), output_discriminator(4, 4)
     batch = {f"{side}_images": torch.rand(2, 3, 32, 32) for side in ("source", "target")}
     batch |= {f"{side}_labels": torch.randint(4, (2, 32, 32)) for side in ("source", "target")}
-    sum(SegmenterObjective(segmenter, discriminator, 50.0)(batch, 0).values()).backward()
+    sum(
+        SegmenterObjective(segmenter, alignment(stored_labels=True), discriminator)(batch, 0).values()
+    ).backward()
 
     source, target = (
         F.interpolate(segmenter(batch[f"{side}_images"]), 32, mode="bilinear")
@@ -93,27 +100,28 @@ def test_a_full_pool_answers_half_of_the_time_from_its_history():
 
 def test_the_teacher_step_follows_mic():
     torch.manual_seed(0)
-    segmenter, consistency = nn.Conv2d(3, 4, 1), Consistency(teacher=0.9, confidence=0.5)
+    segmenter = nn.Conv2d(3, 4, 1)
+    mic = alignment(stored_labels=False, teacher=0.9, confidence=0.5, class_mix=True, mask=0.7)
     batch = {
         f"{view}_images": 3 * torch.randn(2, 3, 8, 8) for view in ("source", "target", "mixed", "masked")
     }
     batch |= {"source_labels": torch.randint(4, (2, 8, 8)), "mixed_pasted": torch.rand(2, 8, 8) < 0.5}
-    sum(SegmenterObjective(segmenter, consistency=consistency)(batch, 0).values()).backward()
+    sum(SegmenterObjective(segmenter, mic)(batch, 0).values()).backward()
 
     confidence, pseudo = segmenter(batch["target_images"]).detach().softmax(1).max(1)
-    trust, pasted, labels = (confidence >= 0.5).float().mean(), batch["mixed_pasted"], batch["source_labels"]
-    assert 0.1 < trust < 0.9
+    weight, pasted, labels = (confidence >= 0.5).float().mean(), batch["mixed_pasted"], batch["source_labels"]
+    assert 0.1 < weight < 0.9
     mixed = segmenter(batch["mixed_images"]).permute(0, 2, 3, 1)
     on_mixed = F.cross_entropy(mixed[pasted], labels[pasted], reduction="sum")
-    on_mixed += trust * F.cross_entropy(mixed[~pasted], pseudo[~pasted], reduction="sum")
+    on_mixed += weight * F.cross_entropy(mixed[~pasted], pseudo[~pasted], reduction="sum")
     on_source = F.cross_entropy(segmenter(batch["source_images"]), labels)
-    on_masked = trust * F.cross_entropy(segmenter(batch["masked_images"]), pseudo)
+    on_masked = weight * F.cross_entropy(segmenter(batch["masked_images"]), pseudo)
     assert_gradients(segmenter, on_source + on_mixed / pasted.numel() + on_masked)
 
 
 def test_the_teacher_is_a_plain_mean_and_then_a_moving_one():
     student = nn.Linear(1, 1, bias=False)
-    teacher, seen = Teacher(student, 0.5), []
+    teacher, seen = Teacher(student, Consistency(teacher=0.5)), []
     for step, weight in enumerate([2.0, 4.0, 11.0]):
         nn.init.constant_(student.weight, weight)
         teacher.follow(student, step)
@@ -132,5 +140,5 @@ def test_masked_views_leave_batch_norms_statistics_alone():
     segmenter, labels = nn.BatchNorm2d(3), torch.zeros(1, 4, 4)
     batch = {f"{view}_images": torch.zeros(1, 3, 4, 4) for view in ("source", "target")}
     batch |= {"source_labels": labels, "target_labels": labels, "masked_images": torch.ones(1, 3, 4, 4)}
-    assert "masked" in SegmenterObjective(segmenter)(batch, 0)
+    assert "masked" in SegmenterObjective(segmenter, alignment(stored_labels=True, mask=0.7))(batch, 0)
     assert (segmenter.running_mean.tolist(), segmenter.momentum) == ([0, 0, 0], 0.1)

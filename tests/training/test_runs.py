@@ -150,8 +150,13 @@ def test_precision_follows_the_gpu(monkeypatch, major, expected):
     assert training_precision(torch.device("cuda")) == expected
 
 
+def test_a_cpu_that_is_held_to_avx2_trains_in_float32(monkeypatch):
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX2")
+    assert training_precision(torch.device("cpu")) == torch.float32
+
+
 def test_a_cpu_without_native_bfloat16_trains_in_float32(monkeypatch, scenes, tmp_path):
-    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": False})
     assert events(finish(scene_job(scenes, test=None), tmp_path), "device")[0]["precision"] == "float32"
 
 
