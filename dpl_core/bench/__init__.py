@@ -1,1 +1,1 @@
-"""The product's steps, timed against plain ones."""
+"""Estimates a job's cost, and times the product's steps against a plain PyTorch baseline."""

@@ -1,4 +1,4 @@
-"""What a job will cost, from a few real steps of each of its kinds of stage on this very hardware."""
+"""Estimates what a job will cost, by profiling a few real steps of each of its kinds of stage."""
 
 import os
 import resource
@@ -37,7 +37,7 @@ from dpl_core.training.distributed import ProcessGroup
 
 STEPS, IMAGES = 6, 3
 QUICK_PIXELS = 2**20
-CHECKPOINT_PER_WEIGHT = 3  # With Adam's two moments.
+CHECKPOINT_PER_WEIGHT = 3  # A checkpoint has each weight and Adam's two moments of it.
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ class _Stopwatch(StageProgress):
 
 
 def is_quick(job: Job, device: torch.device) -> bool:
-    """Whether a rehearsal takes well under a minute."""
+    """Whether profiling the job takes well under a minute."""
     light = job.segmenter.head == "light" and job.translator.network == "lighting"
     pixels = max(each.batch * prod(each.crop) for each in (job.training, job.translator))
     return device.type != "cpu" or (light and pixels <= QUICK_PIXELS)
@@ -70,14 +70,14 @@ def is_quick(job: Job, device: torch.device) -> bool:
 def estimate(plan: Plan, store: Store, device: torch.device, spent_seconds: float) -> dict[str, Any]:
     """`spent_seconds` is what starting and checking the files took, as it will again in the job.
 
-    One worker's share is rehearsed, so several workers are taken to lose nothing by working together.
+    One worker's share is profiled, so several workers are taken to lose nothing by working together.
     """
     small, workers = compile_plan(_short(plan.job), _few_images(plan.data)), plan.job.resources.workers
     missing = [stage for stage in plan.stages if not store.has(stage)]
     began, others_before = time.monotonic(), _cpu_seconds_of_others()
     with tempfile.TemporaryDirectory() as folder:
         scratch, group = Store(Path(folder, "store")), ProcessGroup(device)
-        rates = {_sort(stage): _profile(stage, scratch, group) for stage in small.stages}
+        rates = {_cost_group(stage): _profile(stage, scratch, group) for stage in small.stages}
         started = time.monotonic()
         outputs = JobFolder(Path(folder, "outputs"))
         outputs.path.mkdir()
@@ -88,16 +88,17 @@ def estimate(plan: Plan, store: Store, device: torch.device, spent_seconds: floa
 
     costs = {}
     for stage in missing:
-        fixed, per_work = rates.get(_sort(stage)) or next(
-            rates[sort] for sort in rates if sort[0] == stage.kind
-        )
+        of_its_kind = (rate for (kind, *_), rate in rates.items() if kind == stage.kind)
+        fixed, per_work = rates.get(_cost_group(stage)) or next(of_its_kind)
         costs[stage.key] = fixed + replace(per_work, seconds=per_work.seconds / workers) * work_in(stage)
     for stage, images, scoring in frozen_readings(missing):
         shared = replace(encoding[scoring], seconds=encoding[scoring].seconds / workers)
         costs[stage.key] += shared * pixels_in(images)
     total = sum(costs.values(), total)
-    weights = max((rates[_sort(each)][0].bytes for each in small.stages if is_training(each)), default=0)
-    # As they are and translated, with labels.
+    weights = max(
+        (rates[_cost_group(each)][0].bytes for each in small.stages if is_training(each)), default=0
+    )
+    # The cache has each image twice, as it is and translated, at four bytes a pixel with its labels.
     decoded = 2 * 4 * sum(map(pixels_in, (plan.data.source.images, plan.data.target)))
     return {
         "seconds": round(total.seconds),
@@ -110,7 +111,7 @@ def estimate(plan: Plan, store: Store, device: torch.device, spent_seconds: floa
 
 
 def _short(job: Job) -> Job:
-    """One worker's part of one round. Random weights take as long as any, and need no download."""
+    """Cuts a job to one worker's part of one short round, with random weights, which need no download."""
     workers, steps = job.resources.workers, job.steps.model_dump(exclude={"translator_epochs"})
     changes = {
         "steps": {name: STEPS * (count != 0) for name, count in steps.items()},
@@ -135,17 +136,11 @@ def _few_images(data: JobData) -> JobData:
     return replace(few, target=target)
 
 
-def _sort(stage: Stage) -> tuple[Any, ...]:
-    """Stages of one sort take the same time for the same work."""
+def _cost_group(stage: Stage) -> tuple[Any, ...]:
+    """Returns a key that is equal for stages that take the same time for the same work."""
     match stage:
         case TrainSegmenter():
-            return (
-                stage.kind,
-                bool(stage.steps),
-                bool(stage.calibration),
-                bool(stage.target),
-                bool(stage.shared_branch),
-            )
+            return stage.kind, *map(bool, (stage.steps, stage.calibration, stage.target, stage.shared_branch))
         case TrainTranslator():
             return stage.kind, bool(stage.perception)
         case Label():
@@ -156,7 +151,7 @@ def _sort(stage: Stage) -> tuple[Any, ...]:
 
 
 def _profile(stage: Stage, store: Store, group: ProcessGroup) -> tuple[Cost, Cost]:
-    """The cost of any stage of this sort, and that of each unit of its work."""
+    """Runs a stage, and returns its fixed cost and the cost of each unit of its work."""
     watch = _Stopwatch(RunProgress(lambda *_, **__: None, [stage], set()), stage)
     run_stage(stage, store, group, watch, CheckpointInterval(float("inf"), 10 * STEPS))
     seconds = time.monotonic() - watch.started
@@ -169,13 +164,13 @@ def _profile(stage: Stage, store: Store, group: ProcessGroup) -> tuple[Cost, Cos
 
 
 def _steady_seconds(marks: np.ndarray) -> float:
-    """At the pace of the later steps, since the first also decode files and choose kernels."""
+    """Returns the time of all steps at the later ones' pace, since the first also decode and warm up."""
     steps = np.diff(marks)
     return float(np.median(steps[len(steps) // 3 :])) * len(marks)
 
 
 def _encoding(plan: Plan, store: Store, device: torch.device, scoring: bool) -> Cost:
-    """For each pixel that a frozen transformer reads for the first time."""
+    """Returns the cost of each pixel that a frozen transformer encodes."""
     model, images = plan.adaptation.rounds[0].source_model, plan.data.target
     precision = torch.float32 if scoring else training_precision(device)
     features = feature_cache(store, model, frozen_segmenter(store, model, device), precision)

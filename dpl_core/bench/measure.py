@@ -1,4 +1,4 @@
-"""Timing the pairs side by side."""
+"""Times each piece of work in the product and in the plain baseline."""
 
 import tempfile
 import time
@@ -45,9 +45,9 @@ def run_bench(
 
 
 def matrix_rate(device: torch.device, precision: torch.dtype) -> float:
-    """Operations a second, in the best of several large products.
+    """Returns the operations a second of the fastest of several large matrix products.
 
-    Also as a convolution, which goes through another library: on some CPUs a far quicker one.
+    Some run as convolutions, which use another library that is far quicker on some CPUs.
     """
     side = 8192 if device.type == "cuda" else 2048
     matrix = torch.rand(side, side, device=device, dtype=precision)
@@ -103,7 +103,7 @@ def _seconds(work: Callable[[], Any], device: torch.device) -> float:
 
 
 def _peak_bytes(work: Callable[[], Any], device: torch.device) -> int:
-    """Of tensors, above those that were there before."""
+    """Returns the peak memory of the tensors that `work` allocates."""
     if device.type == "cuda":
         torch.cuda.reset_peak_memory_stats(device)
         before = torch.cuda.memory_allocated(device)

@@ -1,4 +1,4 @@
-"""Each piece of work twice: as a job does it, and plainly, with the same weights and tensors."""
+"""Builds each piece of work as a job does it and as the baseline does, on the same weights and tensors."""
 
 import shutil
 from collections.abc import Callable
@@ -38,7 +38,7 @@ class Pair:
     what: str
     plain: Callable[[], Any]
     tuned: Callable[[], Any]
-    networks: tuple[nn.Module, nn.Module] | None = None  # Of a step: the plain ones, and the tuned.
+    networks: tuple[nn.Module, nn.Module] | None = None  # A training step's plain and tuned networks.
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ class Workbench:
 
     def translator(self) -> Pair:
         stage = self._stage("dpit")
-        spec, _ = translator_spec(stage, self.store, self.group)
+        spec = translator_spec(stage, self.store, self.group)
         baseline = plain.TranslatorStep(stage, self._weights())
         for part in ("generators", "discriminators"):
             baseline.get_submodule(part).load_state_dict(spec.objective.get_submodule(part).state_dict())
@@ -107,7 +107,7 @@ class Workbench:
         return Pair(self._images(), baseline, lambda: self._run(stage))
 
     def _steps(self, baseline: nn.Module, take_step: TrainStep, batch: Batch) -> Pair:
-        """Each gets the tensors in the order that its own loader would give."""
+        """Pairs two training steps. Each gets the batch in the memory layout of its own loader."""
         baseline.to(self.group.device)
         planar = {name: tensor.contiguous() for name, tensor in batch.items()}
         count, _, height, width = batch["source_images"].shape
@@ -154,7 +154,7 @@ class Workbench:
 
 @torch.no_grad()
 def _random_segmenter(stage: TrainSegmenter) -> nn.Module:
-    """With activations of a trained network's size: timm's zeros would make most gradients vanish."""
+    """Builds a segmenter with realistic activations: timm's zeros would make most gradients vanish."""
     segmenter = build_segmenter(stage.architecture)
     for layer in segmenter.modules():
         if isinstance(layer, nn.BatchNorm2d):

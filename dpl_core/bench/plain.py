@@ -28,7 +28,7 @@ from dpl_core.training.loop import Losses
 
 
 class DeepLab(nn.Module):
-    """Logits at an eighth of the size: timm's dilated ResNet, and four convolutions."""
+    """timm's dilated ResNet and four convolutions, which give logits at an eighth of the size."""
 
     def __init__(self, architecture: Architecture, weights: Path) -> None:
         super().__init__()
@@ -46,7 +46,7 @@ class _Residual(nn.Sequential):
 
 
 class Generator(nn.Module):
-    """On images in [-1, 1]."""
+    """CycleGAN's generator, for images in [-1, 1]."""
 
     def __init__(self, width: int) -> None:
         super().__init__()
@@ -133,7 +133,7 @@ class SegmenterStep(nn.Module):
 
 
 class TranslatorStep(nn.Module):
-    """Eq. 4 and 5: CycleGAN with four perceptual terms, and then its discriminators, with no pool."""
+    """Eq. 4 and Eq. 5: CycleGAN with four perceptual terms, and then its discriminators, with no pool."""
 
     def __init__(self, stage: TrainTranslator, weights: dict[str, Path]) -> None:
         super().__init__()
@@ -200,10 +200,8 @@ class Files:
     def read(self) -> Iterator[Tensor]:
         for path in self.images:
             with Image.open(path) as file:
-                yield (
-                    torch.tensor(np.asarray(file), device=self.device).permute(2, 0, 1)[None].contiguous()
-                    / 255
-                )
+                pixels = torch.tensor(np.asarray(file), device=self.device)
+            yield pixels.permute(2, 0, 1)[None].contiguous() / 255
 
     def write(self, index: int, pixels: np.ndarray) -> None:
         Image.fromarray(pixels).save(self.out / f"{index}.png", compress_level=1)
@@ -211,7 +209,7 @@ class Files:
 
 @torch.inference_mode()
 def label(segmenter: DeepLab, files: Files, cap: float, quantile: float) -> None:
-    """One pass, with every pixel's class and confidence kept in memory for the thresholds."""
+    """Makes pseudo labels in one pass, with every pixel's class and confidence kept in memory."""
     winners, confidences = [], []
     for images in files.read():
         confidence, winner = _upsampled(segmenter(images).softmax(1), images)[0].max(0)
@@ -244,5 +242,5 @@ def _upsampled(maps: Tensor, like: Tensor) -> Tensor:
     return F.interpolate(maps, like.shape[-2:], mode="bilinear", align_corners=True)
 
 
-def _squared(scores: Tensor, verdict: int) -> Tensor:
-    return (scores - verdict).square().mean()
+def _squared(scores: Tensor, wanted: int) -> Tensor:
+    return (scores - wanted).square().mean()

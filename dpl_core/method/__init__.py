@@ -1,1 +1,1 @@
-"""The paper's equations: tensors in, tensors out."""
+"""The paper's equations and the metrics, as functions of tensors."""

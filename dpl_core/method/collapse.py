@@ -7,31 +7,33 @@ classes that the first model only imagined.
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-FACTOR = 5  # A class must shrink or grow this much, beside both round 0 and the source.
-# A class is really there if round 0 gives it this much of its source share, confidently or at all.
+FACTOR = 5  # A class must shrink or grow this much, against both round 0 and the source.
+# A class counts as present in the target if round 0 predicts this much of its share of the source.
 SEEN_CONFIDENTLY, SEEN = 0.1, 0.5
-SWAMPING = 20  # Percent of all pixels.
+DOMINANT_SHARE = 20  # A class that grows must also exceed this percentage of all pixels.
 SOURCE_SCORE_KEPT = 0.8
 PATHS_AGREE = 50
 
 
 @dataclass(frozen=True)
-class Signs:
-    """One round's. Shares are percentages of the target images' pixels, by class."""
+class RoundStats:
+    """What one round's model predicts. The shares are each class's percentage of the target's pixels."""
 
     predicted: Sequence[float]
     confident: Sequence[float]
     held_out_miou: float | None = None
-    agreement: float | None = None  # Between the paths.
+    agreement: float | None = None  # The percentage of pixels on which the two paths agree.
 
 
-def collapse(first: Signs, now: Signs, classes: Sequence[str], source_shares: Sequence[float]) -> str | None:
-    """What shows that a round has collapsed since round 0, if anything does."""
+def collapse(
+    first: RoundStats, now: RoundStats, classes: Sequence[str], source_shares: Sequence[float]
+) -> str | None:
+    """Describes the first sign that a round has collapsed since round 0, or returns None."""
     for index, name in enumerate(classes):
         in_source, before, after = source_shares[index], first.predicted[index], now.predicted[index]
         seen = first.confident[index] > SEEN_CONFIDENTLY * in_source or before > SEEN * in_source
         vanished = seen and after < min(before, in_source) / FACTOR
-        if vanished or after > max(SWAMPING, FACTOR * before, FACTOR * in_source):
+        if vanished or after > max(DOMINANT_SHARE, FACTOR * before, FACTOR * in_source):
             return f"'{name}' went from {before:.2f}% of the predicted pixels to {after:.2f}%"
     before_miou, after_miou = first.held_out_miou, now.held_out_miou
     if before_miou and after_miou is not None and after_miou < SOURCE_SCORE_KEPT * before_miou:

@@ -12,19 +12,19 @@ from dpl_core.limits import IGNORE
 BINS = 2**14  # A power of two, so that bin edges are exact in float32.
 
 
-class Vote(NamedTuple):
+class Top1(NamedTuple):
     """Each pixel's most probable class, and that probability."""
 
     confidence: Tensor
-    winner: Tensor
+    label: Tensor
 
 
-def vote_of(probabilities: Tensor) -> Vote:
-    return Vote(*probabilities.max(-1))
+def top1(probabilities: Tensor) -> Top1:
+    return Top1(*probabilities.max(-1))
 
 
 def fuse(probabilities: Sequence[Tensor], weights: Sequence[float]) -> Tensor:
-    """Eq. 6."""
+    """Eq. 6: the weighted mean of the paths' class probabilities."""
     if len(probabilities) == 1:
         return probabilities[0]
     fused = probabilities[0] * weights[0]
@@ -34,23 +34,23 @@ def fuse(probabilities: Sequence[Tensor], weights: Sequence[float]) -> Tensor:
 
 
 def most_confident(probabilities: Sequence[Tensor]) -> Tensor:
-    """DPPLG-Max: for each pixel, the probabilities of the path that is surest of it."""
+    """DPPLG-Max: each pixel takes the probabilities of the path that is most confident of it."""
     return reduce(
         lambda best, path: torch.where(path.amax(-1, keepdim=True) > best.amax(-1, keepdim=True), path, best),
         probabilities,
     )
 
 
-def count_confidences(histogram: Tensor, vote: Vote) -> None:
-    """Adds each pixel to `histogram` [C, BINS]."""
-    cells = (vote.winner * BINS + (vote.confidence * BINS).long().clamp(0, BINS - 1)).flatten()
+def count_confidences(histogram: Tensor, top: Top1) -> None:
+    """Counts each pixel in `histogram` [C, BINS], by its class and confidence."""
+    cells = (top.label * BINS + (top.confidence * BINS).long().clamp(0, BINS - 1)).flatten()
     histogram.view(-1).index_add_(0, cells, torch.ones_like(cells))
 
 
 def class_thresholds(histogram: Tensor, cap: float, quantile: float) -> Tensor:
-    """[C]: each class's confidence at rank round(quantile x count), to 1 / BINS below, and at most `cap`.
+    """Returns each class's `quantile` of confidence, rounded down to its bin and at most `cap`.
 
-    So at most that share of a class's pixels is discarded. A class that never wins gets 0.
+    So at most that share of a class's pixels is discarded. A class that is never predicted gets 0.
     """
     cumulative = histogram.cpu().cumsum(1)
     counts = cumulative[:, -1:]
@@ -58,32 +58,34 @@ def class_thresholds(histogram: Tensor, cap: float, quantile: float) -> Tensor:
     return (torch.searchsorted(cumulative, rank, right=True)[:, 0] / BINS).clamp(max=cap)
 
 
-def packed(vote: Vote, cap: float) -> Tensor:
-    """[2, ...] int16, which passes the very same thresholds. Sure pixels are alike, so it compresses well."""
-    bins = torch.where(vote.confidence >= cap, BINS, vote.confidence * BINS)
-    return torch.stack([bins.short(), vote.winner.short()])
+def packed(top: Top1, cap: float) -> Tensor:
+    """Returns an int16 form, [2, ...], that compresses well and passes exactly the same thresholds."""
+    bins = torch.where(top.confidence >= cap, BINS, top.confidence * BINS)
+    return torch.stack([bins.short(), top.label.short()])
 
 
-def unpacked(numbers: Tensor) -> Vote:
-    return Vote(numbers[0] / BINS, numbers[1].long())
+def unpacked(numbers: Tensor) -> Top1:
+    return Top1(numbers[0] / BINS, numbers[1].long())
 
 
-def pseudo_labels(vote: Vote, thresholds: Tensor, otherwise: Tensor | int = IGNORE) -> Tensor:
-    """Eq. 7, with a threshold for each class."""
-    return torch.where(vote.confidence >= thresholds[vote.winner], vote.winner, otherwise)
+def pseudo_labels(top: Top1, thresholds: Tensor, otherwise: Tensor | int = IGNORE) -> Tensor:
+    """Eq. 7: a pixel's label is its most probable class, if that reaches the class's threshold."""
+    return torch.where(top.confidence >= thresholds[top.label], top.label, otherwise)
 
 
 def agreed_labels(labels: Sequence[Tensor]) -> Tensor:
-    """DPPLG-Joint: only what every path labels, and labels alike."""
+    """DPPLG-Joint: a pixel keeps its label only if every path gives it the same one."""
     return reduce(lambda first, other: torch.where(first == other, first, IGNORE), labels)
 
 
-def vote_against(
-    vote: Vote, probabilities: Tensor, labels: Tensor, margin: float, fill_ignored: bool
-) -> Vote:
-    """Eq. 1: only a prediction that leads the label by `margin` can pass a threshold, and so replace it."""
-    confidence, winner = vote
+def correction_candidates(
+    top: Top1, probabilities: Tensor, labels: Tensor, margin: float, fill_ignored: bool
+) -> Top1:
+    """Eq. 1: a prediction may replace a source label only if its probability is higher by `margin`.
+
+    The other pixels get a confidence of -1, which passes no threshold.
+    """
     labelled = labels != IGNORE
     of_label = probabilities.gather(-1, (labels.long() * labelled)[..., None])[..., 0] * labelled
-    is_main = (confidence - of_label >= margin) & (labelled | fill_ignored)
-    return Vote(torch.where(is_main, confidence, -1), winner)
+    ahead = (top.confidence - of_label >= margin) & (labelled | fill_ignored)
+    return Top1(torch.where(ahead, top.confidence, -1), top.label)

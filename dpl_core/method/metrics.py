@@ -1,4 +1,4 @@
-"""IoU, and how far a difference in it could be chance."""
+"""IoU, and a bootstrap confidence interval for a gain in it."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -12,7 +12,7 @@ RESAMPLES = 2000
 
 
 def confusion_matrix(truth: np.ndarray, predicted: np.ndarray, classes: int) -> np.ndarray:
-    """[C, C + 1] pixel counts by true class, then prediction. The last column is for no prediction."""
+    """Returns [C, C + 1] pixel counts by true and predicted class. The last column is for no prediction."""
     truth, predicted = truth.ravel(), predicted.ravel()
     counts = np.zeros(256 * 256, np.int64)
     for start in range(0, len(truth), CHUNK):
@@ -22,19 +22,19 @@ def confusion_matrix(truth: np.ndarray, predicted: np.ndarray, classes: int) -> 
 
 
 def overlaps(confusion: np.ndarray) -> np.ndarray:
-    """[3, C]: each class's intersection, union and true pixels. These add up over images."""
+    """Returns [3, C]: each class's intersection, union and true pixels. These add up over images."""
     intersection, true = confusion.diagonal(), confusion.sum(1)
     return np.stack([intersection, true + confusion.sum(0)[:-1] - intersection, true])
 
 
 def class_iou(totals: np.ndarray) -> np.ndarray:
-    """[..., 3, C] to percentages [..., C]; NaN for a class that is not in the truth."""
+    """Turns `overlaps` [..., 3, C] into percentages [..., C]. A class that is not in the truth gets NaN."""
     intersection, union, true = np.moveaxis(totals, -2, 0)
     return np.where(true > 0, 100 * intersection / np.maximum(union, 1), np.nan)
 
 
 def mean_iou(totals: np.ndarray, scored: Sequence[int]) -> np.ndarray:
-    """[..., 3, C] to [...]: the mean over those `scored` classes that are in the truth; NaN if none is."""
+    """Returns the mean IoU of those `scored` classes that are in the truth, or NaN if none is."""
     iou = class_iou(totals)[..., list(scored)]
     with np.errstate(invalid="ignore"):
         return np.nansum(iou, -1) / np.isfinite(iou).sum(-1)
@@ -52,7 +52,7 @@ def score(confusion: np.ndarray, classes: Sequence[str], scored: Sequence[int]) 
 
 
 def gain_interval(after: np.ndarray, before: np.ndarray, scored: Sequence[int]) -> tuple[float, float]:
-    """The central 95% of the mIoU gain when the images are resampled in pairs. Both are [images, 3, C]."""
+    """Returns the paired bootstrap's 95% interval of the mIoU gain. Both inputs are [images, 3, C]."""
     random, count = np.random.default_rng(0), len(after)
     both = np.stack([after, before], axis=1).astype(np.float64)
     gains = []

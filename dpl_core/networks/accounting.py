@@ -1,4 +1,4 @@
-"""Accounts for every tensor when timm loads a backbone from a file.
+"""Finds missing and surplus tensors when timm loads a backbone from a file.
 
 timm translates the layouts of many publishers, but whenever it drops a classifier it also passes over missing
 and surplus tensors, and does not return their names. torch's hooks see them.

@@ -1,4 +1,4 @@
-"""From settings to networks."""
+"""Builds each network from its settings."""
 
 from typing import Any
 

@@ -10,7 +10,7 @@ BLOCKS = 9
 
 
 class InstanceNorm(nn.Module):
-    """As batch norm on each image alone. torch's own would copy channels-last maps there and back."""
+    """Instance norm as batch norm on each image alone, since torch's own copies channels-last maps twice."""
 
     def forward(self, maps: Tensor) -> Tensor:
         if len(maps) == 1:
@@ -28,7 +28,7 @@ class ResidualBlock(nn.Sequential):
 
 
 class ResidualGenerator(nn.Module):
-    """Images in [0, 1] to images of the same size. Each is normalised by its own statistics."""
+    """Translates images in [0, 1], and keeps their size. Each is normalised by its own statistics."""
 
     def __init__(self, width: int) -> None:
         super().__init__()
@@ -45,7 +45,7 @@ class ResidualGenerator(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         centred = (images * 2 - 1).contiguous()  # So that the weights alone decide the layout.
-        # Sides come out rounded up to a multiple of four. Cut, and not squeezed, they stay on their labels.
+        # Sides come out rounded up to a multiple of four. Cropping keeps them aligned with their labels.
         translated = self.layers(centred)[..., : images.shape[2], : images.shape[3]]
         return (translated.float().tanh() + 1) / 2
 

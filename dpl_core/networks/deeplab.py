@@ -22,7 +22,7 @@ class AtrousHead(nn.Module):
         self.branches = nn.ModuleList(branches)
 
     def forward(self, features: Tensor) -> Tensor:
-        """The four branches' sum, as one 1x1 convolution whose outputs are shifted and added.
+        """Computes the four branches' sum as one 1x1 convolution whose outputs are shifted and added.
 
         With so few output channels, the dilated convolutions themselves take three times as long.
         """
@@ -55,7 +55,7 @@ class DeepLab(Segmenter):
         return self.head(self.backbone.forward_features(self.normalised(images)))
 
     def forward(self, images: Tensor) -> Tensor:
-        """At the images' size. As published, training upsamples logits, and prediction probabilities."""
+        """Returns full-size logits. As published, prediction upsamples probabilities, and training logits."""
         logits = self.native_logits(images).float().contiguous()  # Softmax would copy them at full size.
         if self.training:
             return _corner_to_corner(logits, images)

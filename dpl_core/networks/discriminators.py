@@ -7,7 +7,7 @@ from torch.func import functional_call
 
 
 def output_discriminator(classes: int, width: int) -> nn.Sequential:
-    """Class probabilities [N, C, H, W] to a grid of logits: source or target?"""
+    """Builds the network that tells the target's class probabilities [N, C, H, W] from the source's."""
     layers: list[nn.Module] = []
     for inputs, outputs in pairwise([classes, width, 2 * width, 4 * width, 8 * width]):
         layers += [nn.Conv2d(inputs, outputs, 4, 2, 1), nn.LeakyReLU(0.2, inplace=True)]
@@ -15,9 +15,9 @@ def output_discriminator(classes: int, width: int) -> nn.Sequential:
 
 
 def patch_discriminator(width: int) -> nn.Sequential:
-    """Images to a grid of scores: real or translated?
+    """Builds the network that tells real images from translated ones, patch by patch.
 
-    PatchGAN without its instance norm, which would hide the very shifts of brightness and colour
+    It is PatchGAN without its instance norm, which would hide the very shifts of brightness and colour
     that the generator can mend.
     """
     layers: list[nn.Module] = []
@@ -29,6 +29,6 @@ def patch_discriminator(width: int) -> nn.Sequential:
 
 
 def held_fixed(discriminator: nn.Module, inputs: Tensor) -> Tensor:
-    """Gradients reach the inputs but not the weights, so one backward pass can serve both players."""
+    """Runs a discriminator with detached weights, so that one backward pass can train both adversaries."""
     weights = {name: parameter.detach() for name, parameter in discriminator.named_parameters()}
     return functional_call(discriminator, weights, inputs)

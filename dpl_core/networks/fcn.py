@@ -55,7 +55,7 @@ class Fcn8s(Segmenter):
         self.head = SkipHead(architecture.classes)
 
     def forward(self, images: Tensor) -> Tensor:
-        """At the images' size."""
+        """Returns logits at the images' size."""
         maps, pooled = self.normalised(images), []
         for layer in self.backbone.features:
             maps = layer(maps)

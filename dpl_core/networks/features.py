@@ -26,7 +26,7 @@ IN_USE_SECONDS = 15 * 60
 
 @dataclass
 class FeatureCache:
-    """Files are named by weights, precision and pixels, so any may be deleted at any time."""
+    """Cached files are named by weights, precision and pixels, so any may be deleted at any time."""
 
     root: Path
     segmenter: TransformerSegmenter
@@ -35,13 +35,13 @@ class FeatureCache:
     _has_room: bool = True
 
     def __call__(self, images: Tensor) -> Tensor:
-        """The segmenter's logits for one image, [1, 3, H, W]."""
+        """Returns the segmenter's logits for one image of [1, 3, H, W]."""
         pixels = images[0].permute(1, 2, 0).cpu().numpy()
         features = torch.tensor(self.read(pixels), device=images.device)
         return self.segmenter(images, features[None].permute(0, 3, 1, 2).float())
 
     def read(self, pixels: np.ndarray) -> np.ndarray:
-        """Float32 [H, W, 3] to [h, w, D]."""
+        """Returns the [h, w, D] features of a float32 [H, W, 3] image, and computes them if need be."""
         path = self._folder / f"{content_digest(pixels).hex()}.npy"
         with suppress(FileNotFoundError):
             stored = np.load(path, mmap_mode="r")
@@ -82,11 +82,8 @@ class FeatureCache:
     def _folder(self) -> Path:
         """The start of each tensor tells backbones apart, without hashing a gigabyte at every stage."""
         digest = hashlib.sha256(f"{VERSION} {self.precision}".encode())
-        for tensor in (
-            self.segmenter.mean,
-            self.segmenter.std,
-            *self.segmenter.backbone.state_dict().values(),
-        ):
+        segmenter = self.segmenter
+        for tensor in (segmenter.mean, segmenter.std, *segmenter.backbone.state_dict().values()):
             digest.update(tensor.flatten()[:1024].cpu().numpy().tobytes())
         return self.root / digest.hexdigest()[:16]
 

@@ -11,7 +11,7 @@ PAIRS = {"conv1": "bn1", "conv2": "bn2", "conv3": "bn3", "downsample.0": "downsa
 
 
 def with_folded_norms(segmenter: Segmenter) -> Segmenter:
-    """In place. It gives the same logits, within rounding."""
+    """Folds a ResNet's batch norms in place. The logits stay the same, within rounding."""
     for block in [each for each in segmenter.eval().modules() if isinstance(each, BasicBlock | Bottleneck)]:
         layers = dict(block.named_modules())
         for first, second in PAIRS.items():

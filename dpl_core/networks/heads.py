@@ -7,7 +7,7 @@ OUTPUT_STRIDE = 4
 
 
 class PyramidHead(nn.Module):
-    """For a convolutional backbone, which gives features at several scales."""
+    """A feature-pyramid decoder for a convolutional backbone, which gives features at several scales."""
 
     def __init__(self, channels: list[int], width: int, classes: int) -> None:
         super().__init__()
@@ -23,7 +23,7 @@ class PyramidHead(nn.Module):
 
 
 class DetailHead(nn.Module):
-    """For a transformer, whose patches are wider than a pole or a vessel.
+    """A decoder for a transformer, whose patches are wider than a pole or a vessel.
 
     Each token is unfolded into four cells, and a shallow branch on the pixels says where the edges are.
     """

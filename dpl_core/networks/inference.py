@@ -1,4 +1,4 @@
-"""Running networks on images of any size, in bounded memory."""
+"""Runs networks on images of any size, in bounded memory."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -16,15 +16,15 @@ BLOCK_VALUES = 2**23  # Upsampled probabilities held at once.
 
 @dataclass(frozen=True)
 class Prediction:
-    """One path's view of an image."""
+    """One path's prediction for an image, which is computed tile by tile when it is needed."""
 
     pixels: np.ndarray  # [H, W, 3] at the working size.
-    logits: Callable[[np.ndarray], Tensor]  # A part of those pixels to [C, h, w].
+    logits: Callable[[np.ndarray], Tensor]  # Maps a tile of those pixels to [C, h, w] logits.
     weight: float = 1.0
 
 
 def as_batch(pixels: np.ndarray, white_level: int | None, device: torch.device) -> Tensor:
-    """[H, W, 3] integers to [1, 3, H, W] in [0, 1]."""
+    """Converts [H, W, 3] integers to [1, 3, H, W] floats in [0, 1]."""
     images = torch.from_numpy(to_unit_range(pixels, white_level))[None].permute(0, 3, 1, 2)
     return images.to(device)
 
@@ -36,7 +36,7 @@ def segment(
 
 
 def translate(generator: nn.Module, white_level: int | None, pixels: np.ndarray) -> np.ndarray:
-    """[H, W, 3] uint8."""
+    """Translates an image tile by tile, and returns [H, W, 3] uint8."""
     translated, device = np.empty(pixels.shape, np.uint8), next(generator.parameters()).device
     for (rows, row_context), (columns, column_context) in tiles(size_of(pixels)):
         images = generator(as_batch(pixels[row_context, column_context], white_level, device))
@@ -48,7 +48,7 @@ def translate(generator: nn.Module, white_level: int | None, pixels: np.ndarray)
 def probability_blocks(
     predictions: Sequence[Prediction], size: tuple[int, int]
 ) -> Iterator[tuple[Box, list[Tensor]]]:
-    """Covers an output of `size` with boxes, and gives each opinion's [h, w, C] probabilities there.
+    """Covers an output of `size` with boxes, and gives each prediction's [h, w, C] probabilities there.
 
     Logits are upsampled, as in training. They say where in a cell an edge lies; probabilities do not.
     """
@@ -71,7 +71,7 @@ def probability_blocks(
 
 
 def classify(predictions: Sequence[Prediction], size: tuple[int, int]) -> np.ndarray:
-    """[H, W] uint8: the most probable class of each pixel of an output of `size`."""
+    """Returns [H, W] uint8: the most probable class of each pixel of an output of `size`."""
     labels = np.empty(size[::-1], np.uint8)
     for box, probabilities in probability_blocks(predictions, size):
         fused = fuse(probabilities, [prediction.weight for prediction in predictions])
@@ -84,14 +84,14 @@ def _within(span: slice, context: slice) -> slice:
 
 
 def _sample_points(span: slice, context: slice, scale: float, cells: int) -> tuple[int, Tensor]:
-    """A span's first output pixel, and where the centres of its output pixels lie among the coarse cells."""
+    """Returns a span's first output pixel, and where its pixels' centres lie among the coarse cells."""
     first, last = round(span.start * scale), round(span.stop * scale)
     centres = (torch.arange(first, last, dtype=torch.float64) + 0.5) / scale - context.start
     return first, (centres * cells / (context.stop - context.start) - 0.5).clamp(0, cells - 1).float()
 
 
 def _interpolate(maps: Tensor, points: Tensor, dim: int) -> Tensor:
-    """Linear interpolation along one side of [h, w, C]."""
+    """Interpolates linearly along one side of [h, w, C]."""
     points = points.to(maps.device)
     before = points.long()
     after = (before + 1).clamp(max=maps.shape[dim] - 1)

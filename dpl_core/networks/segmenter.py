@@ -1,4 +1,4 @@
-"""Segmenters on timm backbones: RGB in [0, 1], [N, 3, H, W], to logits on a grid that spans the image."""
+"""Segmenters on timm backbones. Each maps RGB [N, 3, H, W] in [0, 1] to logits on a grid over the image."""
 
 from typing import Any
 
@@ -30,7 +30,7 @@ class Segmenter(nn.Module):
         return (images - self.mean) / self.std
 
     def native_logits(self, images: Tensor) -> Tensor:
-        """Before any upsampling, as the perceptual loss compares them."""
+        """Returns the logits before any upsampling, as the perceptual loss compares them."""
         return self(images)
 
 
@@ -58,7 +58,7 @@ class TransformerSegmenter(Segmenter):
         )
 
     def encode(self, images: Tensor) -> Tensor:
-        """[N, D, h, w]"""
+        """Returns the tokens of the tapped blocks, joined as [N, D, h, w]."""
         whole = _in_whole_cells(self.normalised(images), self.patch)
         tokens = self.backbone.forward_intermediates(whole, self.taps, norm=True, intermediates_only=True)
         return torch.cat(tokens, dim=1)
@@ -70,18 +70,18 @@ class TransformerSegmenter(Segmenter):
 
 
 def _in_whole_cells(images: Tensor, cell: int) -> Tensor:
-    """Stretches images so that a grid spans them exactly. Padded, outputs would drift off thin lines."""
+    """Stretches images to a multiple of `cell`. Padding would shift the outputs off thin lines."""
     size = [(side + cell // 2) // cell * cell for side in images.shape[-2:]]
     return F.interpolate(images, size, mode="bilinear", align_corners=False)
 
 
 def with_synchronised_norms(segmenter: Segmenter) -> Segmenter:
-    """torch's own conversion would drop the activations that timm fuses into its norms."""
+    """Converts to SyncBatchNorm with timm, since torch would drop the activations fused into its norms."""
     return timm.layers.convert_sync_batchnorm(segmenter)
 
 
 def set_training_mode(segmenter: Segmenter, training: Training) -> None:
-    """The settings concern the backbone; the head is new, and always learns."""
+    """Freezes the parts of the backbone that the settings leave untuned. The head always learns."""
     segmenter.train()
     # A transformer's embeddings come before its blocks, and a pooling layer after them is never run.
     unused = ("attn_pool.", "fc_norm.")

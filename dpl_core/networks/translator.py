@@ -1,4 +1,4 @@
-"""The compact generator."""
+"""The small generator of the `compact` preset."""
 
 import torch
 from torch import Tensor, nn

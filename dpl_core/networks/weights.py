@@ -1,4 +1,4 @@
-"""Weights in and out, and onto a device."""
+"""Saves, loads and downloads weights, and moves networks to a device."""
 
 from dataclasses import replace
 from difflib import get_close_matches
@@ -56,7 +56,7 @@ def new_segmenter(architecture: Architecture, weights: InitialWeights) -> Segmen
         if isinstance(weights, ModelWeights):
             return _from_model(architecture, weights)
         return _from_file(architecture, weights.path)
-    except Exception as error:  # Pickles and safetensors each have their own.
+    except Exception as error:  # Pickle and safetensors each have errors of their own.
         if is_transient(error) or shortage(error):
             raise
         raise InputError(
@@ -91,7 +91,7 @@ def _from_hub(architecture: Architecture, weights: HubWeights) -> Segmenter:
         raise InputError(f"segmenter.backbone: timm has no weights for '{name}'; set segmenter.weights")
     try:
         return build_segmenter(architecture, {"hf_hub_id": f"{repository}@{weights.revision}"})
-    except Exception as error:  # The hub's client, its HTTP library and safetensors each have their own.
+    except Exception as error:  # The hub's client, its HTTP library and safetensors each raise their own.
         raise _download_failure(name, error) from error
 
 

@@ -1,1 +1,1 @@
-"""From a job document to keyed stages. No torch."""
+"""Compiles a job document to keyed stages. It never imports torch."""

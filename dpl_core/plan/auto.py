@@ -51,7 +51,7 @@ GPU_SETTINGS = {
 class _Workload:
     source: int
     target: int
-    size: Size  # Of the median target image.
+    size: Size  # The size of the median target image.
 
 
 def choose(job: Job, data: JobData, hardware: Hardware) -> list[Choice]:
@@ -61,10 +61,8 @@ def choose(job: Job, data: JobData, hardware: Hardware) -> list[Choice]:
     )
     _, size = statistics.median_low((math.prod(file.size), file.size) for file in data.target.files)
     pick("guard", True, "a collapsed model should never be delivered")
-    if (
-        pick("recipe", "self_training", "on DINOv2, a second path added little for its cost")
-        != "self_training"
-    ):
+    recipe = pick("recipe", "self_training", "on DINOv2, a second path added little for its cost")
+    if recipe != "self_training":
         translator = {**PRESETS["compact"]["translator"], "batch": _multiple(4, hardware.workers)}
         pick.each({f"translator.{key}": value for key, value in translator.items()}, "as under compact")
     else:
@@ -74,7 +72,7 @@ def choose(job: Job, data: JobData, hardware: Hardware) -> list[Choice]:
 
 
 def _for_a_cpu(pick: Chooser, work: _Workload, hardware: Hardware) -> None:
-    """The backbone reads each image once, and only the decoder learns."""
+    """Chooses a frozen backbone, which encodes each image once, under a decoder that learns."""
     usual = 45 if hardware.mixed_precision else 90
     seconds = 60 * pick("budget_minutes", usual, f"the usual limit for {hardware}")
     name = _cpu_backbone(pick, work, hardware, ENCODING * seconds)
@@ -109,7 +107,7 @@ def _cpu_backbone(pick: Chooser, work: _Workload, hardware: Hardware, seconds: f
 
 
 def _cpu_size(pick: Chooser, work: _Workload, hardware: Hardware, backbone: Backbone, seconds: float) -> Size:
-    """Gives up pixels first, and then images."""
+    """Fits the encoding into `seconds`, first by a smaller size and then by fewer images."""
 
     def readable(pixels: int) -> float:
         return seconds / hardware.encoding_seconds(backbone, pixels)
@@ -126,7 +124,7 @@ def _cpu_size(pick: Chooser, work: _Workload, hardware: Hardware, backbone: Back
 
 
 def _for_a_gpu(pick: Chooser, work: _Workload, hardware: Hardware) -> None:
-    """The recipe of DAFormer and MIC, on DINOv2 as in VFM-UDA."""
+    """Chooses the settings of DAFormer and MIC, on DINOv2 as in VFM-UDA."""
     memory = hardware.memory_gb / (1 if hardware.mixed_precision else 2)
     fitting = LARGE if memory >= 38 else BASE if memory >= 11 else SMALL
     backbone = backbone_named(pick("segmenter.backbone", fitting.name, f"the largest for {hardware}"))
@@ -147,7 +145,7 @@ def _for_a_gpu(pick: Chooser, work: _Workload, hardware: Hardware) -> None:
     if (enough := max(2000, 40 * max(work.source, work.target))) < steps:
         steps, reason = enough, "the published schedule, shortened for so few images"
     if budget := pick.own("budget_minutes"):
-        # In forward passes: three views learnt from and the teacher's, then the control and the warm-ups.
+        # In forward passes: three for each of three views, the teacher's, and the control and warm-ups.
         step_seconds = (3 * 3 + 1 + 3 * 1.2) * batch * hardware.encoding_seconds(backbone, math.prod(crop))
         if (affordable := math.floor((ENCODING + TRAINING) * 60 * budget / step_seconds)) < steps:
             steps, reason = affordable, AFFORDABLE

@@ -1,4 +1,4 @@
-"""Choices of settings, each with its reason, which give way to the job's own."""
+"""Records the settings that `auto` chooses, with their reasons. A setting that the job gives always wins."""
 
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -16,7 +16,7 @@ class Chooser:
     choices: list[Choice] = field(default_factory=list)
 
     def __call__(self, setting: str, value: Any, reason: str) -> Any:
-        """Returns the value that will hold, so that later choices can build on it."""
+        """Returns the job's own value if it has one, and otherwise records and returns `value`."""
         if (own := self.own(setting, ...)) is not ...:
             return own
         self.choices.append(Choice(setting, value, reason))

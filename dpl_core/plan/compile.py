@@ -8,13 +8,13 @@ from dpl_core.data.check.job import JobData
 from dpl_core.data.sets import HeldOutLabels, Images, SourceLabels
 from dpl_core.plan.recipes import RECIPES
 from dpl_core.plan.setup import Adaptation, Round, Setup
-from dpl_core.plan.stages import Evaluate, Label, Predictor, Threshold, TrainSegmenter, Translate, originals
+from dpl_core.plan.stages import Evaluate, Label, Predictor, Threshold, TrainSegmenter, Translate
 from dpl_core.plan.start import starting_point
 from dpl_core.spec.job import Job
 from dpl_core.store.keys import Stage, with_inputs
 
-HELD_OUT_IMAGES = 20  # At most, and at most one source image in this many.
-WATCHED_IMAGES = 200
+HELD_OUT_IMAGES = 20  # The guard holds out at most this many source images, and at most one in this many.
+GUARD_IMAGES = 200
 CONFIDENT = Threshold(0.9, None)
 
 Evaluations = dict[str, Evaluate]
@@ -26,15 +26,15 @@ class Plan:
     data: JobData
     adaptation: Adaptation
     baselines: Evaluations
-    rounds: tuple[Evaluations, ...]  # One per round, from 0, by what each scores.
-    watches: tuple[Label, ...]  # With `guard`: each round's predictions on some target images.
+    rounds: tuple[Evaluations, ...]  # Each round's evaluations by name, from round 0.
+    guard_labels: tuple[Label, ...]  # With `guard`, each round's on some target images.
 
     @cached_property
     def stages(self) -> tuple[Stage, ...]:
-        """Inputs first, and each round's scores as soon as they can be had."""
+        """Every stage, after its inputs, with each round's evaluations as early as possible."""
         wanted: list[Stage] = [self.baselines["source_only"]] if self.baselines else []
         for number, models in enumerate(self.adaptation.rounds):
-            wanted += [models.source_model, models.target_model, *self.watches[number : number + 1]]
+            wanted += [models.source_model, models.target_model, *self.guard_labels[number : number + 1]]
             wanted += self.rounds[number].values()
         wanted += filter(None, [self.adaptation.translated_source, self.adaptation.translated_target])
         return with_inputs([*wanted, *self.baselines.values()])
@@ -54,23 +54,23 @@ def compile_plan(job: Job, data: JobData) -> Plan:
         control = setup.source_only("control", adaptation.rounds[-1].target_model.total_steps)
         baselines["source_only_long"] = _score("control/test", control, data.test)
 
-    rounds, watches = [], []
+    rounds, guard_labels = [], []
     for number, models in enumerate(adaptation.rounds):
         name, evaluations = f"round-{number}", {}
         if job.guard:
-            watches.append(_watch(name, adaptation, models, _at_most(WATCHED_IMAGES, target)))
+            guard_labels.append(_label_for_guard(name, adaptation, models, _at_most(GUARD_IMAGES, target)))
         if held_out:
             evaluations["held_out_source"] = _score(f"{name}/held-out-source", models.source_model, held_out)
         # A teacher's labels are not kept, so the round's confident predictions stand in for them.
-        labels = models.pseudo_labels or (watches[-1] if watches and number else None)
-        if labels and (audit := _covered(data.audit, originals(labels.predictors[0].images))):
+        labels = models.pseudo_labels or (guard_labels[-1] if guard_labels and number else None)
+        if labels and data.audit and (audit := _covered(data.audit, labels.images)):
             evaluations["audit"] = Evaluate(f"{name}/pseudo-labels/audit", labels, audit)
         if data.validation:
             evaluations["validation"] = _score(
                 f"{name}/target-path/validation", models.target_model, data.validation
             )
         rounds.append(evaluations | dict(_test_evaluations(job, data, adaptation, number, models)))
-    return Plan(job, data, adaptation, baselines, tuple(rounds), tuple(watches))
+    return Plan(job, data, adaptation, baselines, tuple(rounds), tuple(guard_labels))
 
 
 def _test_evaluations(
@@ -83,18 +83,16 @@ def _test_evaluations(
     if not (translation := adaptation.translated_target):
         return
     translated = Translate("dpit/test-to-source", translation.translator, "target_to_source", test.images)
-    yield (
-        "source_path",
-        Evaluate(f"{name}/source-path/test", (Predictor(models.source_model, translated),), test),
-    )
+    source_path = (Predictor(models.source_model, translated),)
+    yield "source_path", Evaluate(f"{name}/source-path/test", source_path, test)
     yield "source_path_raw", _score(f"{name}/source-path/test-raw", models.source_model, test)
     if number == job.rounds or data.validation or job.guard:  # Those two may choose any round.
         predictors = models.predictors(test.images, translated, job.dual_weight)
         yield "dual", Evaluate(f"{name}/dual/test", predictors, test)
 
 
-def _watch(name: str, adaptation: Adaptation, models: Round, images: Images) -> Label:
-    """A second path has no vote here; it is only asked whether it agrees."""
+def _label_for_guard(name: str, adaptation: Adaptation, models: Round, images: Images) -> Label:
+    """Labels images for the guard. A second path has no weight, and only measures the paths' agreement."""
     predictors: tuple[Predictor, ...] = (Predictor(models.target_model, images),)
     if translation := adaptation.translated_target:
         translated = Translate("dpit/watched-to-source", translation.translator, "target_to_source", images)
@@ -121,9 +119,8 @@ def _at_most(count: int | None, images: Images) -> Images:
     return images.subset(range(min(len(images), count or len(images))))
 
 
-def _covered(audit: HeldOutLabels | None, target: Images) -> HeldOutLabels | None:
+def _covered(audit: HeldOutLabels, target: Images) -> HeldOutLabels | None:
+    """Returns the part of the audit set whose images are in `target`, if there is one."""
     digests = {file.digest for file in target.files}
-    indexes = [
-        index for index, file in enumerate(audit.images.files if audit else ()) if file.digest in digests
-    ]
-    return audit.subset(indexes) if audit and indexes else None
+    indexes = [index for index, file in enumerate(audit.images.files) if file.digest in digests]
+    return audit.subset(indexes) if indexes else None

@@ -1,4 +1,4 @@
-"""How much work each stage is beside the others. Only progress and estimates depend on it."""
+"""Each stage's cost relative to the others. Only progress and estimates depend on it."""
 
 from collections.abc import Iterator, Sequence
 from math import prod
@@ -15,11 +15,11 @@ DPIT_STEP = 14.0
 TRANSLATION = 1.0
 LABELLING = 1.6
 SCORING = 3.0
-ENCODING = 30.0  # Where the segmenter's pass is only its decoder's.
+ENCODING = 30.0  # A frozen backbone's pass, where the unit is a pass of the decoder alone.
 
 
 def stage_costs(stages: Sequence[Stage]) -> dict[str, float]:
-    """By key."""
+    """Returns each stage's relative cost, by its key."""
     amounts = {stage.key: work_in(stage) for stage in stages}
     for stage, images, scoring in frozen_readings(stages):
         amounts[stage.key] += ENCODING * (1 + scoring) * pixels_in(images)
@@ -27,7 +27,7 @@ def stage_costs(stages: Sequence[Stage]) -> dict[str, float]:
 
 
 def frozen_readings(stages: Sequence[Stage]) -> Iterator[tuple[Stage, Images, bool]]:
-    """A frozen transformer reads each set of images where it is first needed, and again to score it."""
+    """Yields the stages in which a frozen backbone first encodes a set of images, and whether to score it."""
     read: set[tuple[str, bool]] = set()
     for stage in stages:
         for model, view in _readings(stage):
@@ -39,7 +39,7 @@ def frozen_readings(stages: Sequence[Stage]) -> Iterator[tuple[Stage, Images, bo
 
 
 def share_of_cost(stage: Stage, cost: float, share_of_steps: float) -> float:
-    """A training reads its images during its first pass over them, and is far quicker after that."""
+    """Returns the share of a stage's cost that is spent. A training's first epoch also encodes its images."""
     if not isinstance(stage, TrainSegmenter) or not cost:
         return share_of_steps
     encoding = 1 - work_in(stage) / cost
@@ -58,29 +58,21 @@ def _readings(stage: Stage) -> list[tuple[TrainSegmenter, View]]:
 
 
 def work_in(stage: Stage) -> float:
+    """Returns a stage's cost without that of a frozen backbone."""
     match stage:
         case TrainSegmenter(training=training):
-            cost = ALIGNED_STEP if stage.target else SOURCE_STEP
-            return (
-                len(stage.paths())
-                * cost
-                * (stage.steps + stage.calibration)
-                * training.batch
-                * prod(training.crop)
-            )
+            cost = len(stage.paths()) * (ALIGNED_STEP if stage.target else SOURCE_STEP)
+            return cost * (stage.steps + stage.calibration) * training.batch * prod(training.crop)
         case TrainTranslator(settings=settings):
             cost = DPIT_STEP if stage.perception else TRANSLATOR_STEP
             return cost * stage.steps * settings.batch * prod(settings.crop)
         case Translate():
             return TRANSLATION * pixels_in(stage.images)
         case Label(predictors=predictors):
-            return LABELLING * len(predictors) * pixels_in(originals(predictors[0].images))
+            return LABELLING * len(predictors) * pixels_in(stage.images)
         case Evaluate(subject=subject):
-            return (
-                SCORING
-                * (len(subject) if isinstance(subject, tuple) else 0.2)
-                * pixels_in(stage.truth.images)
-            )
+            models = len(subject) if isinstance(subject, tuple) else 0.2  # Stored labels are only read.
+            return SCORING * models * pixels_in(stage.truth.images)
     raise TypeError(stage.kind)
 
 

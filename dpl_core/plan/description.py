@@ -10,7 +10,8 @@ from dpl_core.store.stages import Store
 def describe_plan(
     plan: Plan, choices: Choices, store: Store, estimate: dict[str, Any] | None
 ) -> dict[str, Any]:
-    seconds = estimate["stage_seconds"] if estimate else {}
+    totals = dict(estimate or {})
+    seconds = totals.pop("stage_seconds", {})
     stages = [
         {
             "name": stage.name,
@@ -22,13 +23,10 @@ def describe_plan(
         }
         for stage in plan.stages
     ]
-    totals = (
-        {name: value for name, value in estimate.items() if name != "stage_seconds"} if estimate else None
-    )
     return {
         "job": plan.job.model_dump(mode="json"),
         "choices": choices,
         "stages": stages,
-        "estimate": totals,
+        "estimate": totals or None,
         "notes": plan.data.findings["notes"],
     }

@@ -12,7 +12,7 @@ class Backbone:
     depth: int
 
     def operations(self, pixels: int) -> float:
-        """Of one forward pass: the linear layers, and attention."""
+        """Counts the operations of one forward pass, in the linear layers and in attention."""
         tokens = pixels / PATCH**2
         return self.depth * tokens * self.width * (24 * self.width + 4 * tokens)
 
@@ -31,12 +31,12 @@ def backbone_named(name: str) -> Backbone:
 
 @dataclass(frozen=True)
 class Hardware:
-    """One worker's."""
+    """The hardware of one worker, and the number of workers."""
 
     device: str
     mixed_precision: bool
     cores: int
-    memory_gb: float  # The GPU's.
+    memory_gb: float  # The GPU's memory, or 0 without one.
     workers: int
 
     def __str__(self) -> str:
@@ -52,7 +52,7 @@ class Hardware:
         return DECODER_OPERATIONS * pixels / min(self._rate(), 600e9 * self.workers)
 
     def _rate(self) -> float:
-        """Operations a second. The CPU's were measured on two cores; the GPUs' are cautious guesses."""
+        """Returns operations a second. The CPU's were measured on two cores; the GPUs' are low guesses."""
         if self.device == "cpu":
             each = (150e9 if self.mixed_precision else 55e9) * min(self.cores, 32) ** 0.9
         elif self.device == "cuda":

@@ -99,8 +99,9 @@ def bdl(setup: Setup) -> Adaptation:
             )
             rounds.append(Round(model, model, None))
         for number in range(1, 1 + (0 if probing else method.rounds)):
-            predictors = (Predictor(model, setup.target),)
-            labels = Label(f"{name}/pseudo-labels-{number}", predictors, setup.round_threshold(number))
+            labels = setup.pseudo_labels(
+                f"{name}/pseudo-labels-{number}", model, setup.round_threshold(number)
+            )
             model = setup.segmenter(
                 f"{name}/self-training-{number}",
                 method.steps.round,
@@ -116,7 +117,7 @@ def bdl(setup: Setup) -> Adaptation:
     reads=lambda method: ["steps.calibration", *([] if method.consistency.teacher else ["pseudo_labels"])]
 )
 def self_training(setup: Setup) -> Adaptation:
-    """One path and no translator: the source model goes on to teach itself on the target images."""
+    """Trains one path with no translator: the source model learns from its own labels of the target."""
     method, source = setup.method, (setup.source, setup.labels)
     model = setup.source_only("source", method.steps.source)
     rounds = [Round(model, model, None)]
@@ -126,9 +127,7 @@ def self_training(setup: Setup) -> Adaptation:
     for number in range(1, method.rounds + 1):
         name, labels = f"round-{number}", None
         if not method.consistency.teacher:  # A teacher labels each batch as it comes.
-            labels = Label(
-                f"{name}/pseudo-labels", (Predictor(model, setup.target),), setup.round_threshold(number)
-            )
+            labels = setup.pseudo_labels(f"{name}/pseudo-labels", model, setup.round_threshold(number))
         model = setup.segmenter(
             f"{name}/target-path",
             method.steps.round,
@@ -154,7 +153,7 @@ def _warm_up_target_path(setup: Setup, model: TrainSegmenter, translated: Transl
         if settings.margin is not None:
             correction = Correction(setup.labels, settings.margin, settings.fill_ignored)
             corrected = Label(f"{name}/corrected-labels", (Predictor(model, translated),), gate, correction)
-        pseudo = Label(f"{name}/pseudo-labels", (Predictor(model, setup.target),), setup.threshold(quantile))
+        pseudo = setup.pseudo_labels(f"{name}/pseudo-labels", model, setup.threshold(quantile))
         model = setup.segmenter(
             f"{name}/target-path",
             method.steps.warmup,
@@ -173,12 +172,12 @@ def _dual_path_translator(setup: Setup, warm: Round, naive: TrainTranslator) -> 
 
 
 def _dual_path_labels(setup: Setup, number: int, models: Round, translated: Translate) -> tuple[Label, Label]:
-    """DPPLG: the target path's pseudo labels and the source path's; the same, unless each votes alone."""
+    """DPPLG: returns the target path's pseudo labels and the source path's, which are usually the same."""
     name, threshold = f"round-{number}/pseudo-labels", setup.round_threshold(number)
     settings = setup.method.pseudo_labels
     if settings.fusion == "single":
         return (
-            Label(name, (Predictor(models.target_model, setup.target),), threshold),
+            setup.pseudo_labels(name, models.target_model, threshold),
             Label(f"{name}-of-source-path", (Predictor(models.source_model, translated),), threshold),
         )
     weight = settings.target_weight if settings.fusion == "weighted" else 0.5
@@ -193,7 +192,7 @@ def _with_sharing(setup: Setup, before: Round, separate: Round) -> Round:
     shares, path = setup.method.sharing, separate.source_model
     if shares == "none":
         return separate
-    partner = SharedBranch(shares, before.source_model, path.images, path.labels, path.target, path.seed)
-    together = replace(separate.target_model, shared_branch=partner)
+    branch = SharedBranch(shares, before.source_model, path.images, path.labels, path.target, path.seed)
+    together = replace(separate.target_model, shared_branch=branch)
     kept = replace(path, start=SharedBranchWeights(together), target=None, steps=0)
     return Round(together if shares == "all" else kept, together, separate.pseudo_labels)

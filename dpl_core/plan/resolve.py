@@ -26,16 +26,16 @@ _FREE = ("checkpoint_seconds", "checkpoint_steps", "control")
 def resolve_plan(
     job: Job, data: JobData, hardware: Callable[[], Hardware], record: Path | None = None
 ) -> tuple[Plan, Choices]:
-    """The plan's findings gain the notes on its settings."""
+    """Resolves `auto` and compiles the plan, whose findings then include the notes on its settings."""
     resolved, choices = resolve_auto(job, data, hardware, record)
-    notes = [*data.findings["notes"], *_unread_settings(job, resolved), *_trained_start(job)]
+    notes = [*data.findings["notes"], *_unread_settings(job, resolved), *_note_on_trained_weights(job)]
     return compile_plan(resolved, replace(data, findings=data.findings | {"notes": notes})), choices
 
 
 def resolve_auto(
     job: Job, data: JobData, hardware: Callable[[], Hardware], record: Path | None = None
 ) -> tuple[Job, Choices]:
-    """The `record` holds for as long as the job's own settings and its training data stay the same."""
+    """Makes `auto`'s choices, or reuses those in `record` if the settings and training data are the same."""
     if job.preset != "auto":
         return job, []
     given = {key: value for key, value in job.given_settings().items() if key not in _FREE}
@@ -64,7 +64,7 @@ def _unread_settings(requested: Job, resolved: Job) -> list[str]:
     return notes
 
 
-def _trained_start(job: Job) -> list[str]:
+def _note_on_trained_weights(job: Job) -> list[str]:
     weights = job.segmenter.weights
     if not (weights and weights.is_dir() and read_description(weights).head_trained):
         return []

@@ -1,4 +1,4 @@
-"""What recipes are made of, and what they make. Nothing here can see a target label."""
+"""A recipe's input, `Setup`, and its output, `Adaptation`. Neither can reach a target label."""
 
 import hashlib
 from dataclasses import dataclass
@@ -23,7 +23,7 @@ from dpl_core.spec.settings import Method
 
 @dataclass(frozen=True)
 class Setup:
-    """All that a recipe may use."""
+    """The settings and training data that a recipe may use, with shorthands for building stages."""
 
     method: Method
     architecture: Architecture
@@ -65,7 +65,7 @@ class Setup:
         perception: Perception | None = None,
         start: TrainTranslator | None = None,
     ) -> TrainTranslator:
-        """Without `steps`, an epoch is one pass over the larger domain."""
+        """Without `steps`, it trains for `translator_epochs` passes over the larger domain."""
         method = self.method
         epoch = max(1, max(len(self.source), len(self.target)) // method.translator.batch)
         return TrainTranslator(
@@ -86,19 +86,20 @@ class Setup:
         on_source = source_model if settings.perception == "dual" else target_model
         return Perception(on_source, target_model, settings.perceptual_weight, settings.reconstruction_weight)
 
+    def pseudo_labels(self, name: str, model: TrainSegmenter, threshold: Threshold) -> Label:
+        return Label(name, (Predictor(model, self.target),), threshold)
+
     def threshold(self, quantile: float, max_images: int | None = None) -> Threshold:
         settings = self.method.pseudo_labels
-        return (
-            Threshold(settings.cap, None)
-            if settings.rule == "fixed"
-            else Threshold(settings.cap, quantile, max_images)
-        )
+        if settings.rule == "fixed":
+            return Threshold(settings.cap, None)
+        return Threshold(settings.cap, quantile, max_images)
 
     def round_threshold(self, number: int) -> Threshold:
         return self.threshold(self.method.pseudo_labels.quantiles[:number][-1])
 
     def _seed(self, name: str) -> int:
-        """Each training draws its own samples, and keeps them when only a setting changes."""
+        """Seeds a training by its name, so that it keeps its samples when only a setting changes."""
         return int.from_bytes(hashlib.sha256(f"{self.method.seed}/{name}".encode()).digest()[:4])
 
 
@@ -114,14 +115,13 @@ class Round:
     pseudo_labels: Label | None
 
     def predictors(self, raw: Images, translated: Translate, target_weight: float) -> tuple[Predictor, ...]:
-        """Eq. 6: M_T on the target images as they are, and M_S on their translations."""
-        return Predictor(self.target_model, raw, target_weight), Predictor(
-            self.source_model, translated, 1 - target_weight
-        )
+        """Returns the two sides of Eq. 6: M_T on the target images, and M_S on their translations."""
+        target_path = Predictor(self.target_model, raw, target_weight)
+        return target_path, Predictor(self.source_model, translated, 1 - target_weight)
 
 
 @dataclass(frozen=True)
 class Adaptation:
     rounds: tuple[Round, ...]
     translated_source: Translate | None = None
-    translated_target: Translate | None = None  # Only with a second path, which is to read it.
+    translated_target: Translate | None = None  # Set only if there is a source path, which reads it.

@@ -28,7 +28,7 @@ class HubWeights:
 
 @dataclass(frozen=True)
 class FileWeights:
-    """A backbone's."""
+    """A backbone's weights, from a file."""
 
     digest: str
     path: Path = field(compare=False)
@@ -36,7 +36,7 @@ class FileWeights:
 
 @dataclass(frozen=True)
 class ModelWeights:
-    """A whole segmenter's, from a model folder."""
+    """A whole segmenter's weights, from a model folder."""
 
     digest: str
     path: Path = field(compare=False)
@@ -88,13 +88,12 @@ class TrainSegmenter(Stage):
     shared_branch: SharedBranch | None = field(default=None, metadata={KEY_NAME: "partner"})
 
     def __post_init__(self) -> None:
-        if not all(
-            isinstance(path.labels, SourceLabels | Label) for path in (self, self.shared_branch) if path
-        ):
+        paths = (self, self.shared_branch)
+        if not all(isinstance(path.labels, SourceLabels | Label) for path in paths if path):
             raise TypeError("only source labels and pseudo labels may reach training")
 
     def paths(self) -> list[TrainSegmenter]:
-        """This path and its partner, each as it would train alone."""
+        """Returns this path and any shared-weight branch, each as the stage that would train it alone."""
         if not (other := self.shared_branch):
             return [self]
         alone = replace(self, shared_branch=None)
@@ -153,7 +152,7 @@ class Predictor:
 @dataclass(frozen=True)
 class Threshold:
     cap: float
-    quantile: float | None  # None: the cap itself, for every class.
+    quantile: float | None  # If None, every class's threshold is the cap.
     max_images: int | None = None
 
 
@@ -166,12 +165,16 @@ class Correction:
 
 @dataclass(frozen=True, eq=False)
 class Label(Stage):
-    """Pseudo labels or, with `correction`, source labels revised by the voters."""
+    """Pseudo labels or, with `correction`, source labels revised by the predictors."""
 
     predictors: tuple[Predictor, ...] = field(metadata={KEY_NAME: "voters"})
     threshold: Threshold
     correction: Correction | None = None
     fusion: Fusion = "weighted"
+
+    @property
+    def images(self) -> Images:
+        return originals(self.predictors[0].images)
 
 
 @dataclass(frozen=True, eq=False)

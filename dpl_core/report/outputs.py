@@ -1,4 +1,4 @@
-"""The files that a finished job leaves."""
+"""Writes a finished job's model folder, report, scores and `result.json`."""
 
 import filecmp
 import logging
@@ -45,12 +45,12 @@ def write_outputs(plan: Plan, store: Store, folder: JobFolder) -> Result:
         require_lease(folder.lease)
         _publish(draft, folder)
     if not chosen:
-        folder.choices.unlink(missing_ok=True)  # An earlier job's, whose `result.json` has them too.
+        folder.choices.unlink(missing_ok=True)  # They are an earlier job's, and are in its `result.json`.
     return result
 
 
 def _publish(draft: JobFolder, folder: JobFolder) -> None:
-    """Replaces no file by a different one. `result.json` comes last: where it is, the rest belongs to it."""
+    """Moves the outputs into place, overwriting nothing. `result.json` goes last, to mark them complete."""
     files = (path for path in draft.path.rglob("*") if path.is_file())
     names = [str(path.relative_to(draft.path)) for path in files]
     same, unlike, _ = filecmp.cmpfiles(draft.path, folder.path, names, shallow=False)
@@ -64,7 +64,7 @@ def _publish(draft: JobFolder, folder: JobFolder) -> None:
 
 
 def _set_aside(folder: JobFolder) -> None:
-    """Keeps what is in the way, which may be another job's outputs or a user's own files."""
+    """Moves the files that are in the way to `earlier-N`, since they may be another job's or the user's."""
     kept = next(path for number in count(1) if not (path := folder.path / f"earlier-{number}").exists())
     kept.mkdir()
     for path in filter(Path.exists, (folder.result, folder.model, folder.report, folder.scores)):

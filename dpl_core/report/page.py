@@ -1,4 +1,4 @@
-"""`report.html`: one offline file that says whether adaptation helped."""
+"""Writes `report.html`, one offline file that says whether adaptation helped."""
 
 import base64
 import io
@@ -21,7 +21,7 @@ from dpl_core.report.selection import confusion_of
 from dpl_core.store.files import replacing
 from dpl_core.store.keys import Stage
 from dpl_core.store.stages import PICTURE, Store
-from dpl_core.tasks.evaluate import comparison, mask_reader
+from dpl_core.tasks.evaluate import comparison, mask_predictor
 
 EXTREMES = 3
 CONFUSIONS = 8
@@ -34,9 +34,11 @@ _TEMPLATES = Environment(
 @torch.inference_mode()
 def write_report(path: Path, plan: Plan, store: Store, result: Result, model: Model) -> None:
     headline = headline_evaluations(plan, result["selected_round"])
-    # The guard's look at the delivered model says more than the labels that trained the last one.
+    # The guard's labels come from the delivered model, so they say more than the last pseudo labels.
     pseudo_labels = (
-        plan.watches[result["selected_round"]] if plan.watches else plan.adaptation.rounds[-1].pseudo_labels
+        plan.guard_labels[result["selected_round"]]
+        if plan.guard_labels
+        else plan.adaptation.rounds[-1].pseudo_labels
     )
     page = _TEMPLATES.get_template("report.html").render(
         result=result,
@@ -58,7 +60,7 @@ def write_report(path: Path, plan: Plan, store: Store, result: Result, model: Mo
 
 
 def _confusions(plan: Plan, store: Store, headline: Evaluations) -> list[dict[str, Any]]:
-    """The adapted model's largest mistakes, as percentages of the true class."""
+    """Returns the adapted model's largest mistakes, as percentages of the true class."""
 
     def rates(stage: Evaluate) -> np.ndarray:
         counts = confusion_of(store, stage)[:, :-1]
@@ -84,11 +86,13 @@ def _extremes(plan: Plan, store: Store, headline: Evaluations) -> dict[str, dict
         image_overlaps(store, adapted), scored_indexes(plan.job.classes, plan.job.score_classes)
     )
     ranked = [int(index) for index in np.argsort(scores) if np.isfinite(scores[index])]
-    readers = [mask_reader(headline[name], store, torch.device("cpu")) for name in ("source_only", "adapted")]
+    predictors = [
+        mask_predictor(headline[name], store, torch.device("cpu")) for name in ("source_only", "adapted")
+    ]
     count = min(EXTREMES, (len(ranked) + 1) // 2)
     return {
         title: {
-            "picture": _sheet_uri([comparison(adapted, readers, index) for index in indexes]),
+            "picture": _sheet_uri([comparison(adapted, predictors, index) for index in indexes]),
             "images": [(adapted.truth.images.files[index].name, scores[index]) for index in indexes],
         }
         for title, indexes in {"Best": ranked[::-1][:count], "Worst": ranked[:count]}.items()

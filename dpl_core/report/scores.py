@@ -1,4 +1,4 @@
-"""`result.json` and `scores.csv`, from the summaries of a finished plan."""
+"""Builds `result.json` and `scores.csv` from the summaries of a finished plan."""
 
 import csv
 from pathlib import Path
@@ -9,8 +9,8 @@ import numpy as np
 from dpl_core.method.metrics import gain_interval, scored_indexes
 from dpl_core.plan.compile import Evaluations, Plan
 from dpl_core.plan.stages import Evaluate
-from dpl_core.report.selection import confusion_of, score_of, select, signs_of
-from dpl_core.report.verdict import TRAINING_SCORES, caveat, verdict
+from dpl_core.report.selection import confusion_of, round_statistics, score_of, select
+from dpl_core.report.verdict import caveats, verdict
 from dpl_core.spreadsheets import spreadsheet_text
 from dpl_core.store.files import replacing
 from dpl_core.store.stages import Store
@@ -38,16 +38,7 @@ def build_result(plan: Plan, store: Store) -> Result:
         "format": FORMAT,
         "name": job.name,
         "preset": job.preset,
-        "verdict": " ".join(
-            filter(
-                None,
-                [
-                    TRAINING_SCORES * _tests_on_source(plan),
-                    caveat(job.preset, selection),
-                    verdict(scores, gains),
-                ],
-            )
-        ),
+        "verdict": " ".join([*caveats(plan, selection), verdict(scores, gains)]),
         "selected_by": selection.by,
         "selected_round": selection.round,
         "collapse": selection.collapse,
@@ -77,7 +68,7 @@ def image_overlaps(store: Store, stage: Evaluate) -> np.ndarray:
 
 def write_scores_csv(path: Path, result: Result) -> None:
     scores = result["scores"]
-    # The byte-order mark makes spreadsheets read other scripts rightly.
+    # The byte-order mark makes spreadsheets read the text as UTF-8.
     with replacing(path) as draft, draft.open("w", newline="", encoding="utf-8-sig") as stream:
         writer = csv.writer(stream)
         writer.writerow(["class", *scores])
@@ -85,11 +76,6 @@ def write_scores_csv(path: Path, result: Result) -> None:
             writer.writerow(
                 [spreadsheet_text(name), *(f"{each['iou'][name]:.2f}" for each in scores.values())]
             )
-
-
-def _tests_on_source(plan: Plan) -> bool:
-    test, source = plan.data.test, {file.digest for file in plan.data.source.images.files}
-    return bool(test and test.images.files[0].digest in source)
 
 
 def _round(plan: Plan, store: Store, number: int) -> dict[str, Any]:
@@ -103,11 +89,11 @@ def _round(plan: Plan, store: Store, number: int) -> dict[str, Any]:
         entry["pseudo_labels"] = {
             name: summary[name] for name in ("coverage", "agreement") if name in summary
         }
-    if plan.watches:
-        signs = signs_of(plan, store, number)
-        entry["predicted_shares"] = dict(zip(plan.job.classes, signs.predicted, strict=True))
-        if signs.held_out_miou is not None:
-            entry["held_out_source"] = {"miou": signs.held_out_miou}
+    if plan.guard_labels:
+        statistics = round_statistics(plan, store, number)
+        entry["predicted_shares"] = dict(zip(plan.job.classes, statistics.predicted, strict=True))
+        if statistics.held_out_miou is not None:
+            entry["held_out_source"] = {"miou": statistics.held_out_miou}
     if "audit" in evaluations:
         labelled = confusion_of(store, evaluations["audit"])[:, :-1]
         by_class = zip(plan.job.classes, labelled.diagonal(), labelled.sum(1), strict=True)

@@ -1,7 +1,9 @@
-"""Did adaptation help? One sentence."""
+"""Says in one sentence whether adaptation helped."""
 
+from collections.abc import Iterator
 from typing import Any
 
+from dpl_core.plan.compile import Plan
 from dpl_core.report.selection import Selection
 
 BASELINES = {
@@ -9,22 +11,20 @@ BASELINES = {
     "source_only_long": "the source-only control",
 }
 
-TRAINING_SCORES = "The test images are all source images, so these scores say nothing about new images."
 
-
-def caveat(preset: str, selection: Selection) -> str | None:
-    """What a reader must know before the verdict."""
-    if preset == "smoke":
-        return "This was a smoke run, which proves the set-up; its scores mean nothing."
-    if selection.collapse is None:
-        return None
-    return (
-        f"Adaptation collapsed ({selection.collapse}), so the model of round {selection.round} is delivered."
-    )
+def caveats(plan: Plan, selection: Selection) -> Iterator[str]:
+    """Yields what a reader must know before the verdict."""
+    test, source = plan.data.test, {file.digest for file in plan.data.source.images.files}
+    if test and test.images.files[0].digest in source:
+        yield "The test images are all source images, so these scores say nothing about new images."
+    if plan.job.preset == "smoke":
+        yield "This was a smoke run, which proves the set-up; its scores mean nothing."
+    elif sign := selection.collapse:
+        yield f"Adaptation collapsed ({sign}), so the model of round {selection.round} is delivered."
 
 
 def verdict(scores: dict[str, Any], gains: dict[str, Any]) -> str:
-    """The margin is over the better source-only model; a gain is clear only if it is clear over each."""
+    """Compares with the better source-only model. A gain is clear only if it is clear over both."""
     if not scores:
         return "Accuracy on the target images is unknown, because the job had no test labels."
     rival = min(gains, key=lambda name: gains[name]["miou"])
@@ -39,11 +39,8 @@ def verdict(scores: dict[str, Any], gains: dict[str, Any]) -> str:
         doubtful = [name for name, each in gains.items() if low is None or each["low"] <= 0]
         clear = not doubtful
         if doubtful and rival not in doubtful:
-            low, high, over = (
-                gains[doubtful[0]]["low"],
-                gains[doubtful[0]]["high"],
-                f" over {BASELINES[doubtful[0]]}",
-            )
+            low, high = gains[doubtful[0]]["low"], gains[doubtful[0]]["high"]
+            over = f" over {BASELINES[doubtful[0]]}"
     else:
         outcome = f"did not beat {'the better source-only model' if both else 'the source-only model'}"
         clear = high is not None and high < 0

@@ -1,4 +1,4 @@
-"""Reading a sweep's file."""
+"""Reads a sweep's file."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -28,7 +28,7 @@ def read_sweep(file: Path, overrides: Sequence[str] = ()) -> Sweep:
 
 
 def _inlined(document: Document, folder: Path) -> Document:
-    """With the job's document in place of its path, and every path absolute."""
+    """Returns the sweep with the job's document in place of its path, and with every path absolute."""
     document, job = dict(document), document.get("job")
     if isinstance(job, str):
         file = Path(absolute(job, folder))
@@ -46,7 +46,7 @@ def _inlined(document: Document, folder: Path) -> Document:
 
 
 def _with_paths(choices: Any, folder: Path) -> Any:
-    """Whatever has another shape than lists by setting is left for validation to name."""
+    """Makes the paths among each setting's values absolute. Malformed input is left for validation."""
     if not isinstance(choices, dict):
         return choices
     return {

@@ -1,4 +1,4 @@
-"""Where a sweep keeps its trials. Each is a job's folder, with a record of how the trial stands."""
+"""Where a sweep keeps its trials. Each is a job's folder, with a record of the trial's state."""
 
 import hashlib
 import json
@@ -26,7 +26,7 @@ class Record(BaseModel):
     created_at: float
     variant: str
     settings: dict[str, Any]
-    job: dict[str, Any]  # With its preset filled in, so that a resumed sweep runs the same job.
+    job: dict[str, Any]  # Its preset is filled in, so that a resumed sweep runs the same job.
     state: TrialState = "waiting"
     error: str | None = None
     validation: list[float] = []  # In a search: the mIoU of each round so far.
@@ -60,7 +60,7 @@ class SweepFolder(JobFolder):
         return sorted(found, key=lambda record: record.created_at)
 
     def enrol(self, variant: str, settings: dict[str, Any], job: dict[str, Any]) -> Record:
-        """A trial that an earlier attempt enrolled keeps its record."""
+        """Creates a trial's record, or returns the one that an earlier attempt created."""
         trial_id = hashlib.sha256(json.dumps([variant, settings, job["seed"]]).encode()).hexdigest()[:8]
         if not (path := self.trial(trial_id).path / TRIAL_FILE).exists():
             record = Record(id=trial_id, created_at=time.time(), variant=variant, settings=settings, job=job)

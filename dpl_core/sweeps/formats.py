@@ -88,7 +88,7 @@ def as_latex(table: Table) -> str:
 
 
 def as_csv(table: Table) -> str:
-    """One figure a line. The byte-order mark makes spreadsheets read other scripts rightly."""
+    """Writes one figure on each line. The byte-order mark makes spreadsheets read the text as UTF-8."""
     stream = io.StringIO()
     writer = csv.writer(stream)
     writer.writerow(

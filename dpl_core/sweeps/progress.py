@@ -33,11 +33,8 @@ class SweepProgress:
         started = (self.folder.trial(record.id) for record in records if record.state == "started")
         active = list(filter(None, (trial.events.latest("progress") for trial in started)))
         trials = self.sweep.trial_count()
-        fraction = (
-            self._share_of_cost(active)
-            if self.plans
-            else (ended + sum(event["fraction"] for event in active)) / trials
-        )
+        share_of_trials = (ended + sum(event["fraction"] for event in active)) / trials
+        fraction = self._share_of_cost(active) if self.plans else share_of_trials
         since, before = self.first = self.first or (now, fraction)
         latest = max(
             active, key=lambda event: event["time"], default={"stage": "starting", "step": 0, "steps": 1}

@@ -15,7 +15,7 @@ JOB_COLUMNS = ("validation", "source_only", "source_only_long", "adapted", "dual
 PAPER_DATA = "GTA5 to Cityscapes"
 
 Table = dict[str, Any]
-Measure = tuple[float, dict[str, float]]  # Overall, and by class.
+Measure = tuple[float, dict[str, float]]  # The overall score, and each class's.
 
 
 def build_table(sweep: Sweep, folder: SweepFolder) -> Table:
@@ -44,7 +44,7 @@ def build_table(sweep: Sweep, folder: SweepFolder) -> Table:
 
 
 def _best(sweep: Sweep, rows: list[dict[str, Any]]) -> str | None:
-    """Only one and the same validation score may choose, and only among variants that every seed finished."""
+    """Names the finished variant with the best validation score, if all are scored in the same way."""
     if any(name.partition(".")[0] in ("validation", "classes", "score_classes") for name in sweep.grid or ()):
         return None
     rivals = [row for row in rows if row["state"] == "succeeded" and "validation" in row["scores"]]

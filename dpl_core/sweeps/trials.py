@@ -1,4 +1,4 @@
-"""From a sweep to its trials: each is one variant of the job, with one seed."""
+"""Expands a sweep into trials. Each is one variant of the job, with one seed."""
 
 import json
 from collections.abc import Iterator
@@ -24,7 +24,7 @@ class Trial:
 
 
 def resolve_sweep(document: Document) -> Sweep:
-    """Refuses all that can be refused without reading the data."""
+    """Validates a sweep and its variants, as far as that is possible without reading the data."""
     sweep = validate(Sweep, document)
     try:
         base = resolve_job(sweep.job)
@@ -32,14 +32,14 @@ def resolve_sweep(document: Document) -> Sweep:
         raise InputError(*(f"job: {problem}" for problem in error.problems)) from None
     sweep = sweep.model_copy(update={"seeds": sweep.seeds or (base.seed,)})
     variants = known_variants(sweep)
-    if problems := list(dict.fromkeys(_misfits(sweep, [trials[0] for trials in variants]))):
+    if problems := list(dict.fromkeys(_problems(sweep, [trials[0] for trials in variants]))):
         raise InputError(*problems[:MAX_PROBLEMS])
     resources = variants[0][0].job.resources.model_dump()
     return sweep.model_copy(update={"job": sweep.job | {"resources": resources}})
 
 
 def known_variants(sweep: Sweep) -> list[list[Trial]]:
-    """Each variant's trials. A search's are not known yet, so samples that span its ranges stand in."""
+    """Returns each variant's trials. For a search, these are examples that span its ranges."""
     if sweep.table:
         return [trials_of(sweep, row.settings, row.label) for row in TABLES[sweep.table].rows]
     if sweep.search:
@@ -78,7 +78,7 @@ def identity(variant: str, seed: int) -> Document:
     return {"name": f"{variant[:170]}, seed {seed}", "seed": seed}
 
 
-def _misfits(sweep: Sweep, trials: list[Trial]) -> Iterator[str]:
+def _problems(sweep: Sweep, trials: list[Trial]) -> Iterator[str]:
     seen: dict[str, Trial] = {}
     for trial in trials:
         job = trial.job

@@ -1,4 +1,4 @@
-"""What a sweep has to read and to train."""
+"""Checks a sweep's data, plans its trials, and counts the trainings that they need."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -24,10 +24,10 @@ class CheckedData:
     """Trials with the same data blocks share one reading of the files."""
 
     by_blocks: dict[str, JobData] = field(default_factory=dict)
-    digests: dict[str, str] = field(default_factory=dict)  # Of the images that each data block found.
+    digests: dict[str, str] = field(default_factory=dict)  # The digest of each data block's images.
 
     def add(self, job: Job, roots: Roots, check: Callable[[Job], JobData]) -> None:
-        require_paths(job, roots)  # Its weights may be others than the last job's.
+        require_paths(job, roots)  # Jobs with the same data may still name different weights.
         if job.data_blocks() not in self.by_blocks:
             data = self.by_blocks[job.data_blocks()] = check(job)
             for role, block in job.data().items():
@@ -44,16 +44,15 @@ class CheckedData:
 def with_one_schedule(
     variants: Sequence[Sequence[Trial]], data: CheckedData, hardware: Callable[[], Hardware]
 ) -> list[list[Trial]]:
-    """`auto` divides its steps among the rounds. Variants of `rounds` must not also differ in steps."""
+    """Gives variants of `rounds` the same steps per round, which `auto` would otherwise vary too."""
     rounds = {trial.job.rounds for trial, *_ in variants}
 
     def pinned(trial: Trial) -> Trial:
         if len(rounds) == 1 or trial.job.preset != "auto":
             return trial
         document = trial.job.document()
-        longest = resolve_auto(
-            validate(Job, document | {"rounds": max(rounds)}), data.of(trial.job), hardware
-        )[0]
+        most_rounds = validate(Job, document | {"rounds": max(rounds)})
+        longest, _ = resolve_auto(most_rounds, data.of(trial.job), hardware)
         schedule = longest.model_dump(include={"steps": {"source", "round"}, "training": {"warmup_steps"}})
         return replace(trial, job=validate(Job, merge(document, schedule)))
 
@@ -71,7 +70,7 @@ def plan_variants(
 def describe_workload(
     sweep: Sweep, variants: Sequence[Sequence[Trial]], plans: Sequence[Sequence[Plan]], store: Store
 ) -> dict[str, Any]:
-    """A search counts as if all its samples differed, and none were stopped."""
+    """Counts the trainings. A search counts as if all its samples differed, and none were stopped."""
     each = [[stage for plan in variant for stage in plan.stages if is_training(stage)] for variant in plans]
     stored = {stage.key for stages in each for stage in stages if store.has(stage)}
     keys = [{stage.key for stage in stages} for stages in each]
@@ -94,7 +93,7 @@ def describe_workload(
 
 
 def _idle_settings(variants: Sequence[Sequence[Trial]], plans: Sequence[Sequence[Plan]]) -> list[str]:
-    """A note on variants with the very same stages, whose equal scores would pass for a finding."""
+    """Returns a note on variants with the same stages, whose equal scores would pass for a finding."""
     first_with: dict[tuple[Any, ...], str] = {}
     for trials, (plan, *_) in zip(variants, plans, strict=True):
         name, work = trials[0].variant, (plan.job.score_classes, *(stage.key for stage in plan.stages))

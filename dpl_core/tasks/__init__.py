@@ -1,1 +1,1 @@
-"""One module per stage kind, and the runner."""
+"""The code that computes each kind of stage, and the runner that calls it."""

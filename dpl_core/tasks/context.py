@@ -1,4 +1,4 @@
-"""What a task is given besides its stage, and how it reads the outputs of earlier stages."""
+"""What a task is given besides its stage."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,10 +11,10 @@ from dpl_core.training.distributed import ProcessGroup
 
 @dataclass(frozen=True)
 class StageContext:
-    """Nothing in here may change a result: that is the stage's alone to say."""
+    """Where and how a stage runs. None of it may change the result, since none of it is in the key."""
 
     store: Store
     group: ProcessGroup
-    draft: Path  # Shared by the team, and published when the task returns.
+    draft: Path  # The folder that all workers write to, which is published when the task returns.
     progress: StageProgress
     checkpoints: Checkpoints

@@ -37,37 +37,33 @@ def numbered(folder: Path, index: int) -> Path:
 
 
 def read_view(store: Store, view: View, index: int) -> np.ndarray:
-    """[H, W, 3] integers at the working size."""
-    return (
-        read_image(numbered(store.folder(view.key), index))
-        if isinstance(view, Translate)
-        else view.read(index)
-    )
+    """Returns an image, translated or not, as [H, W, 3] integers at the working size."""
+    if isinstance(view, Translate):
+        return read_image(numbered(store.folder(view.key), index))
+    return view.read(index)
 
 
 def training_image(store: Store, view: View, index: int) -> np.ndarray:
-    """[H, W, 3] float32."""
-    return to_unit_range(_once(read_view, store, view, index), originals(view).white_level)
+    """Returns an image as [H, W, 3] float32 in [0, 1], through the cache of decoded files."""
+    return to_unit_range(_cached(read_view, store, view, index), originals(view).white_level)
 
 
 def training_labels(store: Store, labels: SourceLabels | Label, index: int) -> np.ndarray:
-    return _once(read_labels, store, labels, index)
+    return _cached(read_labels, store, labels, index)
 
 
-def _once(
+def _cached(
     read: Callable[..., np.ndarray], store: Store, files: View | SourceLabels | Label, index: int
 ) -> np.ndarray:
+    decode = partial(read, store, files, index)
     if isinstance(files, Translate | Label):
-        return DECODED.read(
-            numbered(store.folder(files.key), index), None, partial(read, store, files, index)
-        )
+        return DECODED.read(numbered(store.folder(files.key), index), None, decode)
     file, images = files.files[index], files.images if isinstance(files, SourceLabels) else files
-    reading = (file.digest, images.size_at(index))
-    return DECODED.read(files.folder / file.name, reading, partial(read, store, files, index))
+    return DECODED.read(files.folder / file.name, (file.digest, images.size_at(index)), decode)
 
 
 def read_labels(store: Store, labels: SourceLabels | Label, index: int) -> np.ndarray:
-    """[H, W] class indexes at the working size."""
+    """Returns [H, W] class indexes at the working size."""
     if isinstance(labels, Label):
         return read_stored_labels(store.folder(labels.key), index)
     return resize_labels(labels.read(index), labels.images.size_at(index))
@@ -86,7 +82,7 @@ def frozen_segmenter(store: Store, stage: TrainSegmenter, device: torch.device) 
     return frozen(with_folded_norms(stored_segmenter(store, stage)), device)
 
 
-def generator_file(direction: Direction) -> str:
+def generator_file(direction: str) -> str:
     return f"{direction}.safetensors"
 
 
@@ -109,7 +105,7 @@ def load_predictors(
     device: torch.device,
     precision: torch.dtype = torch.float32,
 ) -> Callable[[int], list[Prediction]]:
-    """A function from an image's index to each voter's opinion of it."""
+    """Returns a function from an image's index to each predictor's `Prediction` for it."""
 
     def reader(predictor: Predictor) -> Callable[[np.ndarray], Tensor]:
         segmenter = frozen_segmenter(store, predictor.model, device)

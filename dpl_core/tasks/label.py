@@ -1,4 +1,4 @@
-"""`Label`: pseudo labels from one path or both (DPPLG, Eq. 6 and 7), and label correction (Eq. 1)."""
+"""Runs `Label`: pseudo labels from one path or both (DPPLG, Eq. 6 and Eq. 7), or label correction (Eq. 1)."""
 
 import gzip
 import pickle
@@ -19,17 +19,17 @@ from dpl_core.method.labels import (
     BINS,
     agreed_labels,
     class_thresholds,
+    correction_candidates,
     count_confidences,
     fuse,
     most_confident,
     packed,
     pseudo_labels,
+    top1,
     unpacked,
-    vote_against,
-    vote_of,
 )
 from dpl_core.networks.inference import Prediction, probability_blocks
-from dpl_core.plan.stages import Label, originals
+from dpl_core.plan.stages import Label
 from dpl_core.store.stages import PICTURE, Summary
 from dpl_core.tasks.context import StageContext
 from dpl_core.tasks.inputs import load_predictors, numbered, read_labels, read_stored_labels, read_view
@@ -39,54 +39,55 @@ from dpl_core.training.distributed import ProcessGroup
 
 @dataclass(frozen=True)
 class CachedPredictions:
-    """All that one image's labels need, but for the thresholds."""
+    """One image's predictions, kept until the thresholds are known."""
 
-    labels: np.ndarray  # [H, W], for where no vote passes.
-    blocks: list[tuple[Box, np.ndarray]]  # Packed votes: [votes, 2, h, w].
+    labels: np.ndarray  # [H, W]: the labels of the pixels that pass no threshold.
+    blocks: list[tuple[Box, np.ndarray]]  # Each block has one packed `Top1` for each of the K fused maps.
 
 
 @dataclass
-class Tally:
-    """Counts of pixels."""
+class PixelCounts:
+    """The pixel counts behind the thresholds and the stage's summary."""
 
-    confidences: Tensor  # [votes, C, BINS]
-    won: Tensor  # [C]
-    kept: Tensor  # [C]
+    confidences: Tensor  # [K, C, BINS]. K is 1, or the number of paths under joint fusion.
+    predicted: Tensor  # [C]: pixels by their most probable class.
+    kept: Tensor  # [C]: pixels by their final label.
     agreed: Tensor
     changed: Tensor
 
     @classmethod
     def empty(cls, stage: Label, device: torch.device) -> Self:
         classes = stage.predictors[0].model.architecture.classes
-        votes = len(stage.predictors) if stage.fusion == "joint" else 1
-        shapes = ((votes, classes, BINS), (classes,), (classes,), (), ())
+        maps = len(stage.predictors) if stage.fusion == "joint" else 1
+        shapes = ((maps, classes, BINS), (classes,), (classes,), (), ())
         return cls(*(torch.zeros(shape, dtype=torch.long, device=device) for shape in shapes))
 
 
 @torch.inference_mode()
 def label_images(stage: Label, context: StageContext) -> Summary:
-    """The thresholds depend on every image, so each one's votes wait on disk, and memory stays level."""
-    group, images = context.group, originals(stage.predictors[0].images)
+    """Predicts every image, finds the thresholds, then applies them. Predictions wait on disk meanwhile."""
+    group, images = context.group, stage.images
     precision = training_precision(group.device)
     predictions = load_predictors(context.store, stage.predictors, group.device, precision)
     ranked = stage.threshold.quantile is not None
     sample = set(examples(len(images), stage.threshold.max_images or len(images)) if ranked else ())
-    shard, tally = group.shard(len(images)), Tally.empty(stage, group.device)
+    shard, counts = group.shard(len(images)), PixelCounts.empty(stage, group.device)
 
     with tempfile.TemporaryFile(dir=context.draft) as file:
         with gzip.open(file, "wb", compresslevel=1) as cache, autocast(group.device, precision):
             for done, index in enumerate(shard, start=1):
                 labels = _given_labels(stage, context, index)
-                pickle.dump(_poll(stage, predictions(index), labels, tally, index in sample), cache)
+                pickle.dump(_predict(stage, predictions(index), labels, counts, index in sample), cache)
                 context.progress.step(done, 2 * len(shard))
-        thresholds = _thresholds(stage, group.all_reduce(tally.confidences)).to(group.device)
+        thresholds = _thresholds(stage, group.all_reduce(counts.confidences)).to(group.device)
         file.seek(0)
         with gzip.open(file, "rb") as cache:
             for done, index in enumerate(shard, start=len(shard) + 1):
-                write_png(numbered(context.draft, index), _decide(pickle.load(cache), thresholds, tally))
+                labels = _apply_thresholds(pickle.load(cache), thresholds, counts)
+                write_png(numbered(context.draft, index), labels)
                 context.progress.step(done, 2 * len(shard))
 
-    summary = _summary(stage, tally, group)  # Also waits for the other workers' files.
+    summary = _summary(stage, counts, group)  # Also waits for the other workers' files.
     if group.is_main:
         _draw(stage, context)
     return {"thresholds": thresholds.tolist(), **summary}
@@ -95,31 +96,33 @@ def label_images(stage: Label, context: StageContext) -> Summary:
 def _given_labels(stage: Label, context: StageContext, index: int) -> np.ndarray:
     if stage.correction:
         return read_labels(context.store, stage.correction.labels, index).copy()
-    return np.full(originals(stage.predictors[0].images).size_at(index)[::-1], IGNORE, np.uint8)
+    return np.full(stage.images.size_at(index)[::-1], IGNORE, np.uint8)
 
 
-def _poll(
-    stage: Label, predictions: Sequence[Prediction], labels: np.ndarray, tally: Tally, sampled: bool
+def _predict(
+    stage: Label, predictions: Sequence[Prediction], labels: np.ndarray, counts: PixelCounts, sampled: bool
 ) -> CachedPredictions:
     blocks = []
     for box, paths in probability_blocks(predictions, (labels.shape[1], labels.shape[0])):
         fused = _fused(stage, paths)
-        votes = list(map(vote_of, fused))
-        tally.won += _by_class(votes[0].winner, len(tally.won))
+        tops = list(map(top1, fused))
+        counts.predicted += _by_class(tops[0].label, len(counts.predicted))
         if len(paths) > 1:
-            tally.agreed += (vote_of(paths[0]).winner == vote_of(paths[-1]).winner).sum()
+            counts.agreed += (top1(paths[0]).label == top1(paths[-1]).label).sum()
         if sampled:
-            for histogram, vote in zip(tally.confidences, votes, strict=True):
-                count_confidences(histogram, vote)
+            for histogram, top in zip(counts.confidences, tops, strict=True):
+                count_confidences(histogram, top)
         if correction := stage.correction:
             given = torch.tensor(labels[box], device=fused[0].device)
-            votes = [vote_against(votes[0], fused[0], given, correction.margin, correction.fill_ignored)]
-        blocks.append((box, torch.stack([packed(vote, stage.threshold.cap) for vote in votes]).cpu().numpy()))
+            tops = [
+                correction_candidates(tops[0], fused[0], given, correction.margin, correction.fill_ignored)
+            ]
+        blocks.append((box, torch.stack([packed(top, stage.threshold.cap) for top in tops]).cpu().numpy()))
     return CachedPredictions(labels, blocks)
 
 
 def _fused(stage: Label, paths: list[Tensor]) -> list[Tensor]:
-    """The probabilities that are thresholded: the paths' together, or each one's own."""
+    """Returns the probabilities to threshold: one fused map or, under joint fusion, each path's own."""
     if stage.fusion == "joint":
         return paths
     if stage.fusion == "max":
@@ -128,20 +131,20 @@ def _fused(stage: Label, paths: list[Tensor]) -> list[Tensor]:
 
 
 def _thresholds(stage: Label, histograms: Tensor) -> Tensor:
-    """[votes, C]"""
+    """Returns [K, C]: a threshold for each class of each fused map."""
     cap, quantile = stage.threshold.cap, stage.threshold.quantile
     if quantile is None:
         return torch.full(histograms.shape[:2], cap)
     return torch.stack([class_thresholds(histogram, cap, quantile) for histogram in histograms])
 
 
-def _decide(cached: CachedPredictions, thresholds: Tensor, tally: Tally) -> np.ndarray:
+def _apply_thresholds(cached: CachedPredictions, thresholds: Tensor, counts: PixelCounts) -> np.ndarray:
     for box, numbers in cached.blocks:
         given = torch.tensor(cached.labels[box], device=thresholds.device)
-        votes = map(unpacked, torch.tensor(numbers, device=thresholds.device))
-        chosen = agreed_labels([pseudo_labels(*each, given) for each in zip(votes, thresholds, strict=True)])
-        tally.kept += _by_class(chosen, len(tally.kept))
-        tally.changed += (chosen != given).sum()
+        tops = map(unpacked, torch.tensor(numbers, device=thresholds.device))
+        chosen = agreed_labels([pseudo_labels(*each, given) for each in zip(tops, thresholds, strict=True)])
+        counts.kept += _by_class(chosen, len(counts.kept))
+        counts.changed += (chosen != given).sum()
         cached.labels[box] = chosen.byte().cpu().numpy()
     return cached.labels
 
@@ -150,11 +153,11 @@ def _by_class(labels: Tensor, classes: int) -> Tensor:
     return labels.flatten().bincount(minlength=IGNORE + 1)[:classes]
 
 
-def _summary(stage: Label, tally: Tally, group: ProcessGroup) -> Summary:
-    won, kept = (group.all_reduce(counts).tolist() for counts in (tally.won, tally.kept))
-    agreed, changed = (int(group.all_reduce(count)) for count in (tally.agreed, tally.changed))
-    pixels = sum(won)
-    summary = {"coverage": 100 * sum(kept) / pixels, "predicted_pixels": won, "labelled_pixels": kept}
+def _summary(stage: Label, counts: PixelCounts, group: ProcessGroup) -> Summary:
+    predicted, kept = (group.all_reduce(each).tolist() for each in (counts.predicted, counts.kept))
+    agreed, changed = (int(group.all_reduce(count)) for count in (counts.agreed, counts.changed))
+    pixels = sum(predicted)
+    summary = {"coverage": 100 * sum(kept) / pixels, "predicted_pixels": predicted, "labelled_pixels": kept}
     if len(stage.predictors) > 1:
         summary["agreement"] = 100 * agreed / pixels
     if stage.correction:
@@ -166,7 +169,7 @@ def _draw(stage: Label, context: StageContext) -> None:
     view = stage.predictors[0].images
 
     def column(index: int) -> list[np.ndarray]:
-        image = viewable(read_view(context.store, view, index), originals(view).white_level)
+        image = viewable(read_view(context.store, view, index), stage.images.white_level)
         return [image, overlay(image, read_stored_labels(context.draft, index))]
 
-    write_sheet(context.draft / PICTURE, map(column, examples(len(originals(view)))))
+    write_sheet(context.draft / PICTURE, map(column, examples(len(stage.images))))

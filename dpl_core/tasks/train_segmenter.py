@@ -1,4 +1,4 @@
-"""`TrainSegmenter`: the source warm-up, the control, and each path's training on both domains."""
+"""Runs `TrainSegmenter`: the source warm-up, the control, and each path's training on both domains."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -29,7 +29,7 @@ from dpl_core.training.optimizers import segmenter_optimizer, segmenter_schedule
 from dpl_core.training.segmenter_objective import SegmenterObjective, calibrate
 from dpl_core.training.shared_branch import PairedObjective, paired_batches
 
-PARTNER_FILE = "partner.safetensors"
+SHARED_BRANCH_FILE = "partner.safetensors"
 
 
 def train_segmenter(stage: TrainSegmenter, context: StageContext) -> Summary:
@@ -37,18 +37,18 @@ def train_segmenter(stage: TrainSegmenter, context: StageContext) -> Summary:
     spec, segmenters, batches = segmenter_spec(stage, context.store, group)
     curve = train(spec, group, context.checkpoints, context.progress.step)
     if stage.calibration:
-        calibrate(segmenters[0], _reporting(batches, stage.calibration, context))
+        calibrate(segmenters[0], _with_progress(batches, stage.calibration, context))
     if group.is_main:
         save_weights(segmenters[0], context.draft / SEGMENTER_FILE)
         if segmenters[-1] is not segmenters[0]:
-            save_weights(segmenters[-1], context.draft / PARTNER_FILE)
+            save_weights(segmenters[-1], context.draft / SHARED_BRANCH_FILE)
     return {"curve": curve}
 
 
 def segmenter_spec(
     stage: TrainSegmenter, store: Store, group: ProcessGroup
 ) -> tuple[TrainSpec, list[Segmenter], Batches]:
-    """With each path's segmenter, and the first path's batches."""
+    """Returns what to train, each path's segmenter, and the first path's batches."""
     require_room([stage], group)
     torch.manual_seed(stage.seed)
     paths, segmenters = stage.paths(), _segmenters(stage, store, group)
@@ -81,7 +81,7 @@ def _objective(stage: TrainSegmenter, segmenter: Segmenter, group: ProcessGroup)
     )
 
 
-def _reporting(batches: Batches, steps: int, context: StageContext) -> Iterator[Batch]:
+def _with_progress(batches: Batches, steps: int, context: StageContext) -> Iterator[Batch]:
     for done, batch in enumerate(batches.over(range(steps)), start=1):
         yield batch
         context.progress.step(done, steps)
@@ -113,7 +113,7 @@ def segmenter_batches(
 
 
 def _class_pixels(stage: TrainSegmenter) -> np.ndarray:
-    """[images, C], in the source masks as the user gave them."""
+    """Returns [images, C] pixel counts of the source masks, before any label correction."""
     labels = stage.labels
     if isinstance(labels, Label):
         assert labels.correction
@@ -122,22 +122,22 @@ def _class_pixels(stage: TrainSegmenter) -> np.ndarray:
 
 
 def _segmenters(stage: TrainSegmenter, store: Store, group: ProcessGroup) -> list[Segmenter]:
-    """One for each path. What they share starts from the stage's own path."""
-    own = _starting_segmenter(stage, store, group)
+    """Returns each path's segmenter. The weights that they share start as those of the first path."""
+    first = _starting_segmenter(stage, store, group)
     if not stage.shared_branch:
-        return [own]
+        return [first]
     if stage.shared_branch.shares == "all":
-        return [own, own]
-    partner = _starting_segmenter(stage.paths()[1], store, group)
-    partner.backbone = own.backbone
-    return [own, partner]
+        return [first, first]
+    second = _starting_segmenter(stage.paths()[1], store, group)
+    second.backbone = first.backbone
+    return [first, second]
 
 
 def _starting_segmenter(stage: TrainSegmenter, store: Store, group: ProcessGroup) -> Segmenter:
     if isinstance(stage.start, TrainSegmenter):
         segmenter = stored_segmenter(store, stage.start)
     elif isinstance(stage.start, SharedBranchWeights):
-        file = store.folder(stage.start.stage.key) / PARTNER_FILE
+        file = store.folder(stage.start.stage.key) / SHARED_BRANCH_FILE
         segmenter = load_weights(build_segmenter(stage.architecture), file)
     else:
         segmenter = new_segmenter(stage.architecture, stage.start)

@@ -1,4 +1,4 @@
-"""`TrainTranslator`: the naive CycleGAN and, with the dual perceptual loss, DPIT (Eq. 4 and 5)."""
+"""Runs `TrainTranslator`: the naive CycleGAN and, with the dual perceptual loss, DPIT."""
 
 from functools import partial
 from typing import get_args
@@ -36,6 +36,12 @@ DIRECTIONS: tuple[Direction, ...] = get_args(Direction)
 
 
 class TranslatorObjective(nn.Module):
+    """Eq. 5: CycleGAN's GAN and reconstruction losses in both directions, plus the dual perceptual loss.
+
+    Eq. 4 is that loss: an image and its translation must get the same logits, each from the frozen segmenter
+    of the domain that it looks like.
+    """
+
     def __init__(self, stage: TrainTranslator, store: Store, group: ProcessGroup) -> None:
         super().__init__()
         self.stage = stage
@@ -73,11 +79,9 @@ class TranslatorObjective(nn.Module):
             "discriminator": (on_real + on_fake) / 2,
         }
         if settings.identity_weight:
-            losses["identity"] = settings.identity_weight * reconstruction_loss(
-                homeward(originals), originals
-            )
+            identity = reconstruction_loss(homeward(originals), originals)
+            losses["identity"] = settings.identity_weight * identity
         if perception := self.stage.perception:
-            # Each image is read by the segmenter of the domain that it looks like.
             reference = self.segmenters[home].native_logits(originals)
             across = perceptual_loss(self.segmenters[away].native_logits(translated), reference)
             back = perceptual_loss(self.segmenters[home].native_logits(reconstructed), reference)
@@ -87,46 +91,33 @@ class TranslatorObjective(nn.Module):
 
 
 def train_translator(stage: TrainTranslator, context: StageContext) -> Summary:
-    group = context.group
-    spec, generators = translator_spec(stage, context.store, group)
-    curve = train(spec, group, context.checkpoints, context.progress.step)
-    if group.is_main:
-        for direction in DIRECTIONS:
-            save_weights(generators[direction], context.draft / generator_file(direction))
+    spec = translator_spec(stage, context.store, context.group)
+    curve = train(spec, context.group, context.checkpoints, context.progress.step)
+    if context.group.is_main:
+        for direction, generator in spec.objective.get_submodule("generators").named_children():
+            save_weights(generator, context.draft / generator_file(direction))
     return {"curve": curve}
 
 
-def translator_spec(
-    stage: TrainTranslator, store: Store, group: ProcessGroup
-) -> tuple[TrainSpec, nn.ModuleDict]:
-    """With the generators, by direction."""
+def translator_spec(stage: TrainTranslator, store: Store, group: ProcessGroup) -> TrainSpec:
     settings = stage.settings
     torch.manual_seed(stage.seed)
     objective = on_device(TranslatorObjective(stage, store, group), group.device)
     in_float32_on_a_cpu = group.device.type == "cpu" and training_precision(group.device) == torch.float32
     if settings.network == "cyclegan" and in_float32_on_a_cpu:
-        # There, channels last slows their backward pass by a third.
+        # There, the channels-last layout slows the generators' backward pass by a third.
         objective.generators.to(memory_format=torch.contiguous_format)
     optimizer = Adam(objective.parameters(), settings.learning_rate, betas=(0.5, 0.999), fused=True)
 
     # Colours are what the translator has to learn, so they are left alone.
     augmentation = Augmentation(flip=settings.flip, zoom=1, colour=0)
-    streams = {
-        domain: Crops(
-            len(images),
-            partial(training_image, store, images),
-            None,
-            settings.crop,
-            augmentation,
-            (stage.seed, stream),
-        )
-        for stream, (domain, images) in enumerate(zip(DOMAINS, (stage.source, stage.target), strict=True))
-    }
+    streams = {}
+    for stream, (domain, images) in enumerate(zip(DOMAINS, (stage.source, stage.target), strict=True)):
+        read = partial(training_image, store, images)
+        streams[domain] = Crops(len(images), read, None, settings.crop, augmentation, (stage.seed, stream))
     batches = Batches(streams, settings.batch, group)
     schedule = constant_then_linear(stage.steps)
-    return TrainSpec(
-        objective, [optimizer], schedule, batches.over, stage.steps, stage.seed
-    ), objective.generators
+    return TrainSpec(objective, [optimizer], schedule, batches.over, stage.steps, stage.seed)
 
 
 def _starting_generators(stage: TrainTranslator, store: Store) -> dict[str, nn.Module]:
@@ -141,7 +132,7 @@ def _starting_generators(stage: TrainTranslator, store: Store) -> dict[str, nn.M
 
 
 def _colour_statistics(images: Images) -> Tensor:
-    """[2, 3]: the mean and standard deviation of each colour, over a sample of the images."""
+    """Returns [2, 3]: the mean and standard deviation of each colour, over a sample of the images."""
     moments = []
     for index in examples(len(images), COLOUR_SAMPLE):
         pixels = to_unit_range(images.read(index), images.white_level).reshape(-1, 3)

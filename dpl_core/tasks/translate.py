@@ -1,4 +1,4 @@
-"""`Translate`: a set of images as the other domain would show them."""
+"""Runs `Translate`: restyles a set of images as the other domain."""
 
 import torch
 
@@ -14,14 +14,13 @@ from dpl_core.tasks.inputs import numbered, stored_generator
 
 @torch.inference_mode()
 def translate_images(stage: Translate, context: StageContext) -> Summary:
-    """In float32, so that test images are translated exactly as the shipped model would do it."""
+    """Runs in float32, so that test images are translated exactly as the shipped model would do it."""
     group, images = context.group, stage.images
     generator = frozen(stored_generator(context.store, stage.translator, stage.direction), group.device)
     shard = group.shard(len(images))
     for done, index in enumerate(shard, start=1):
-        write_png(
-            numbered(context.draft, index), translate(generator, images.white_level, images.read(index))
-        )
+        translated = translate(generator, images.white_level, images.read(index))
+        write_png(numbered(context.draft, index), translated)
         context.progress.step(done, len(shard))
 
     group.barrier()

@@ -1,1 +1,1 @@
-"""The one training loop and what it needs."""
+"""The training loop, with its objectives, batches, optimisers and checkpoints."""

@@ -1,4 +1,4 @@
-"""Keeping freed memory for the next step."""
+"""Tunes glibc's allocator, so that each step reuses the memory that the last one freed."""
 
 import ctypes
 import platform

@@ -1,4 +1,4 @@
-"""One worker's batches, from any step on."""
+"""Builds one worker's part of each step's batch, starting from any step."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from dpl_core.errors import InputError, WorkError
 from dpl_core.spec.settings import Consistency
 from dpl_core.training.distributed import ProcessGroup
 
-# By view and part: `source_images` [N, 3, H, W], `source_labels` [N, H, W], `target_features` [N, D, h, w].
+# Keys are VIEW_PART: `source_images` [N, 3, H, W], `source_labels` [N, H, W], `target_features` [N, D, h, w].
 Batch = dict[str, Tensor]
 
 
@@ -27,9 +27,8 @@ class Batches(Dataset[Batch | Exception]):
 
     def __getitem__(self, step: int) -> Batch | Exception:
         try:
-            samples = list(
-                map(self._views, positions(step, self.size, self.group.rank, self.group.world_size))
-            )
+            own = positions(step, self.size, self.group.rank, self.group.world_size)
+            samples = [self._views(position) for position in own]
         except (InputError, WorkError, OSError) as error:
             return error  # Raised in a loader process, it would come back as text, without its errno.
         batch = {}
@@ -47,24 +46,18 @@ class Batches(Dataset[Batch | Exception]):
         return views
 
     def over(self, steps: range) -> Iterator[Batch]:
-        device = self.group.device
+        device, on_gpu = self.group.device, self.group.device.type == "cuda"
         # A forked process cannot run a backbone.
         runs_a_backbone = any(crops.tokens for crops in self.streams.values())
-        loader = DataLoader(
-            self,
-            batch_size=None,
-            sampler=steps,
-            num_workers=0 if runs_a_backbone else loader_processes(device),
-            pin_memory=device.type == "cuda",
-        )
-        for batch in loader:
+        processes = 0 if runs_a_backbone else loader_processes(device)
+        for batch in DataLoader(
+            self, batch_size=None, sampler=steps, num_workers=processes, pin_memory=on_gpu
+        ):
             if isinstance(batch, Exception):
                 raise batch
-            yield {
-                name: tensor.to(device, non_blocking=device.type == "cuda") for name, tensor in batch.items()
-            }
+            yield {name: tensor.to(device, non_blocking=on_gpu) for name, tensor in batch.items()}
 
 
 def loader_processes(device: torch.device) -> int:
-    """On a CPU they would only take cores from the training."""
+    """Returns how many processes load data: none on a CPU, where they would take the training's cores."""
     return min(8, torch.get_num_threads()) if device.type == "cuda" else 0

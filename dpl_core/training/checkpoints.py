@@ -1,4 +1,4 @@
-"""Everything that a training needs to go on exactly where it stopped."""
+"""Saves and restores all that a training needs to resume exactly where it stopped."""
 
 import io
 import logging
@@ -17,12 +17,12 @@ from dpl_core.training.distributed import ProcessGroup
 
 logger = logging.getLogger(__name__)
 
-KEPT = 2  # The one before stands in for a damaged one.
+KEPT = 2  # The older checkpoint is used if the newest is damaged.
 
 
 @dataclass(frozen=True)
 class CheckpointInterval:
-    """A checkpoint is due after either."""
+    """A checkpoint is due after this many seconds or this many steps, whichever comes first."""
 
     seconds: float
     steps: int
@@ -30,10 +30,7 @@ class CheckpointInterval:
 
 @dataclass
 class Checkpoints:
-    """Files are named by step and checksum: a late writer displaces nothing newer, and damage shows.
-
-    No random state is kept, since each step seeds its own.
-    """
+    """One stage's checkpoints. Each is named by step and checksum, so none replaces a newer one."""
 
     folder: Path
     interval: CheckpointInterval
@@ -46,7 +43,7 @@ class Checkpoints:
         buffer = io.BytesIO()
         torch.save({name: part.state_dict() for name, part in parts.items()}, buffer)
         path = self.folder / f"{step:09}-{_checksum(buffer.getbuffer())}.pt"
-        # The folder goes when another run publishes this stage.
+        # The folder is deleted when another run publishes this stage.
         with suppress(FileNotFoundError), replacing(path) as draft:
             draft.write_bytes(buffer.getbuffer())
         for earlier in self._newest_first()[KEPT:]:
@@ -54,16 +51,16 @@ class Checkpoints:
         self.saved_at = time.monotonic()
 
     def restore(self, parts: Mapping[str, Any], group: ProcessGroup) -> None:
-        saved = group.broadcast(self._newest_whole() if group.is_main else None)
+        saved = group.broadcast(self._newest_intact() if group.is_main else None)
         for name, state in (saved or {}).items():
-            if state:  # A loss scaler has none on hardware that does not need it.
+            if state:  # A loss scaler has no state on hardware that does not need it.
                 parts[name].load_state_dict(state)
         self.saved_at = time.monotonic()
 
     def _newest_first(self) -> list[Path]:
         return sorted(self.folder.glob("[0-9]*.pt"), reverse=True)
 
-    def _newest_whole(self) -> dict[str, Any] | None:
+    def _newest_intact(self) -> dict[str, Any] | None:
         for path in self._newest_first():
             with suppress(FileNotFoundError):
                 content = path.read_bytes()
@@ -75,5 +72,5 @@ class Checkpoints:
 
 
 def _checksum(content: bytes | memoryview) -> str:
-    """torch itself reads past flipped bits."""
+    """Detects damaged bytes, which `torch.load` would accept."""
     return f"{zlib.crc32(content):08x}"

@@ -1,4 +1,4 @@
-"""Which device to use, and in what precision."""
+"""Chooses the device, and the precision to train in."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -24,7 +24,7 @@ def hardware_of(device: torch.device, cores: int, workers: int = 1) -> Hardware:
 
 
 def training_precision(device: torch.device) -> torch.dtype:
-    """Mixed only where it is native: emulated bfloat16 runs without complaint, forty times slower."""
+    """Chooses mixed precision only where it is native, since emulated bfloat16 is forty times slower."""
     if device.type == "cuda":
         major, _ = torch.cuda.get_device_capability(device)
         return torch.bfloat16 if major >= 8 else torch.float16 if major == 7 else torch.float32

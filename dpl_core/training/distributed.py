@@ -1,4 +1,4 @@
-"""The workers that run a stage together. A team of one needs no process group."""
+"""Collective operations among the workers that run a stage. A single worker needs no `torch.distributed`."""
 
 from dataclasses import dataclass
 from typing import TypeVar
@@ -21,7 +21,7 @@ class ProcessGroup:
         return self.rank == 0
 
     def shard(self, count: int) -> range:
-        """This worker's items. Shards are not padded, so nothing is counted twice."""
+        """Returns the indexes of this worker's items. Shards are not padded, so nothing is counted twice."""
         return range(self.rank, count, self.world_size)
 
     def all_reduce(self, tensor: Tensor) -> Tensor:

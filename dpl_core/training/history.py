@@ -1,4 +1,4 @@
-"""How far a training has come, and its losses on the way."""
+"""A training's step count and loss curve, which its checkpoints include."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-Curve = list[tuple[int, dict[str, float]]]  # Step, and the mean losses since the point before.
+Curve = list[tuple[int, dict[str, float]]]  # Each point is a step and the mean losses since the last point.
 
 
 @dataclass

@@ -11,8 +11,8 @@ from dpl_core.plan.stages import TrainSegmenter, TrainTranslator, is_training
 from dpl_core.store.keys import Stage
 from dpl_core.training.distributed import ProcessGroup
 
-IMAGE_BYTES = 3 * 4  # A pixel of a float32 image.
-SCORE_BYTES = 4  # A pixel of one class's float32 scores.
+IMAGE_BYTES = 3 * 4  # For each pixel of a float32 RGB image.
+SCORE_BYTES = 4  # For each pixel and class.
 
 
 def require_room(stages: Iterable[Stage], group: ProcessGroup) -> None:
@@ -20,7 +20,7 @@ def require_room(stages: Iterable[Stage], group: ProcessGroup) -> None:
     memory = _memory_of(group.device)
     for stage in filter(is_training, stages):
         if isinstance(stage, TrainSegmenter):
-            # The images and their normalised copy; the log-probabilities, their gradient and the logits'.
+            # The images and their normalised copy; the log-probabilities and two gradients of that size.
             section, batch, crop = "training", stage.training.batch, stage.training.crop
             pixel_bytes = 2 * IMAGE_BYTES + 3 * SCORE_BYTES * stage.architecture.classes
         else:

@@ -10,29 +10,24 @@ from torch.optim import SGD, Adam, AdamW, Optimizer
 from dpl_core.networks.segmenter import Segmenter
 from dpl_core.spec.settings import Training
 
-Schedule = Callable[[int], float]  # Step to a factor on every learning rate.
+Schedule = Callable[[int], float]  # Maps a step to the factor on every learning rate.
 
 
 def segmenter_optimizer(segmenters: Sequence[Segmenter], training: Training) -> Optimizer:
-    """A weight that two segmenters share is listed once."""
+    """Builds one optimiser for all the segmenters, in which a shared weight appears once."""
     backbones = nn.ModuleList(segmenter.backbone for segmenter in segmenters)
     heads = nn.ModuleList(segmenter.head for segmenter in segmenters)
     # Under AdamW, norms and biases do not decay. The published optimisers decay everything.
     for_vectors = {"weight_decay": 0} if training.optimizer == "adamw" else {}
     groups: list[dict[str, Any]] = []
     for part, multiplier in ((backbones, 1), (heads, training.head_multiplier)):
-        trained, rate = (
-            [each for each in part.parameters() if each.requires_grad],
-            training.learning_rate * multiplier,
-        )
-        matrices, vectors = (
-            [each for each in trained if each.ndim > 1],
-            [each for each in trained if each.ndim <= 1],
-        )
+        rate = training.learning_rate * multiplier
+        matrices = [each for each in part.parameters() if each.requires_grad and each.ndim > 1]
+        vectors = [each for each in part.parameters() if each.requires_grad and each.ndim <= 1]
         groups.append({"params": matrices, "lr": rate})
         groups.append({"params": vectors, "lr": rate * training.bias_multiplier, **for_vectors})
     if training.optimizer == "sgd":
-        # Fused, its momentum stays unset if the loss scaler skips the first step.
+        # Fused SGD would leave its momentum unset if the loss scaler skipped the first step.
         return SGD(groups, momentum=0.9, weight_decay=training.weight_decay)
     if training.optimizer == "adam":
         return Adam(groups, betas=(0.9, 0.99), weight_decay=training.weight_decay, fused=True)
@@ -61,5 +56,5 @@ def segmenter_schedule(training: Training, steps: int) -> Schedule:
 
 
 def constant_then_linear(steps: int) -> Schedule:
-    """CycleGAN's: level for half of the steps, then down to zero."""
+    """Returns CycleGAN's schedule: constant for half of the steps, then falling to zero."""
     return lambda step: min(1.0, 2 * (1 - step / steps))

@@ -11,10 +11,8 @@ from dpl_core.spec.settings import Consistency
 class Teacher(nn.Module):
     def __init__(self, student: nn.Module, settings: Consistency) -> None:
         super().__init__()
-        shared = {
-            id(parameter): parameter for parameter in student.parameters() if not parameter.requires_grad
-        }
-        self.network = copy.deepcopy(student, shared).eval().requires_grad_(False)
+        frozen = {id(weight): weight for weight in student.parameters() if not weight.requires_grad}
+        self.network = copy.deepcopy(student, memo=frozen).eval().requires_grad_(False)
         self.decay, self.threshold = settings.teacher, settings.confidence
 
     @torch.no_grad()

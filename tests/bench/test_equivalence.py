@@ -1,4 +1,4 @@
-"""The tuned steps against the plain ones, on a small ResNet with bottlenecks."""
+"""Compares the tuned steps with the plain ones, on a small ResNet with bottlenecks."""
 
 import numpy as np
 import pytest
@@ -21,7 +21,7 @@ def workbench(tmp_path_factory):
 
 
 def gradients(networks):
-    """Joined, for each network."""
+    """Returns each network's gradients as one vector."""
     found = {}
     for name, parameter in networks.named_parameters():
         if parameter.grad is not None:

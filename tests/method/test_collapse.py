@@ -2,10 +2,10 @@ from dataclasses import replace
 
 import pytest
 
-from dpl_core.method.collapse import Signs, collapse
+from dpl_core.method.collapse import RoundStats, collapse
 
 CLASSES, SOURCE = ["ground", "crack", "tram"], [94, 1, 5]
-FIRST = Signs(predicted=[97, 1, 2], confident=[90, 0.6, 0.1], held_out_miou=70)
+FIRST = RoundStats(predicted=[97, 1, 2], confident=[90, 0.6, 0.1], held_out_miou=70)
 
 
 @pytest.mark.parametrize(
@@ -25,11 +25,11 @@ def test_signs_of_collapse(change, sign):
     assert sign in found if sign else found is None
 
 
-def test_a_thin_class_is_watched_though_it_was_never_confident():
-    first = Signs(predicted=[94, 6], confident=[80, 0.1])
-    assert "'vessel'" in collapse(first, Signs([100, 0], [99, 0]), ["tissue", "vessel"], [92, 8])
+def test_a_thin_class_is_guarded_though_it_was_never_confident():
+    first = RoundStats(predicted=[94, 6], confident=[80, 0.1])
+    assert "'vessel'" in collapse(first, RoundStats([100, 0], [99, 0]), ["tissue", "vessel"], [92, 8])
 
 
 def test_mending_a_first_model_that_saw_one_class_everywhere_is_no_collapse():
-    first = Signs(predicted=[95, 4, 1], confident=[90, 1, 0])
-    assert collapse(first, Signs([15, 60, 25], [10, 50, 20]), CLASSES, [20, 50, 30]) is None
+    first = RoundStats(predicted=[95, 4, 1], confident=[90, 1, 0])
+    assert collapse(first, RoundStats([15, 60, 25], [10, 50, 20]), CLASSES, [20, 50, 30]) is None

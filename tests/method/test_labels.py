@@ -6,22 +6,22 @@ from hypothesis import strategies as st
 
 from dpl_core.method.labels import (
     BINS,
-    Vote,
+    Top1,
     class_thresholds,
+    correction_candidates,
     count_confidences,
     fuse,
     packed,
     pseudo_labels,
+    top1,
     unpacked,
-    vote_against,
-    vote_of,
 )
 
 
 def thresholds_of(batches, cap, quantile):
     histogram = torch.zeros(batches[0].shape[-1], BINS, dtype=torch.long)
     for probabilities in batches:
-        count_confidences(histogram, vote_of(probabilities))
+        count_confidences(histogram, top1(probabilities))
     return class_thresholds(histogram, cap, quantile)
 
 
@@ -37,11 +37,11 @@ def test_thresholds_match_a_sorted_quantile(seed, pixels, quantile, cap):
 
 
 @given(bin_number=st.integers(0, BINS - 1), cap=st.floats(0, 1))
-def test_a_packed_vote_passes_the_same_thresholds(bin_number, cap):
+def test_a_packed_prediction_passes_the_same_thresholds(bin_number, cap):
     thresholds = torch.tensor([bin_number / BINS, 1]).clamp(max=cap)
     edges = torch.stack([thresholds.nextafter(torch.tensor(side)) for side in (0.0, 1.0)] + [thresholds])
-    vote = Vote(edges.flatten().repeat(2), torch.arange(2).repeat_interleave(6))
-    assert pseudo_labels(unpacked(packed(vote, cap)), thresholds).equal(pseudo_labels(vote, thresholds))
+    top = Top1(edges.flatten().repeat(2), torch.arange(2).repeat_interleave(6))
+    assert pseudo_labels(unpacked(packed(top, cap)), thresholds).equal(pseudo_labels(top, thresholds))
 
 
 def test_fusion_can_overrule_the_target_path():
@@ -53,7 +53,7 @@ def test_fusion_can_overrule_the_target_path():
 
 def test_pseudo_labels_keep_a_pixel_exactly_at_its_threshold():
     probabilities = torch.tensor([[0.75, 0.25], [0.7, 0.3], [0.4, 0.6], [0.45, 0.55]])
-    assert pseudo_labels(vote_of(probabilities), torch.tensor([0.75, 0.6])).tolist() == [0, 255, 1, 255]
+    assert pseudo_labels(top1(probabilities), torch.tensor([0.75, 0.6])).tolist() == [0, 255, 1, 255]
 
 
 @pytest.mark.parametrize(
@@ -71,5 +71,5 @@ def test_pseudo_labels_keep_a_pixel_exactly_at_its_threshold():
 def test_label_correction_worked_examples(probabilities, label, fill_ignored, expected):
     labels, thresholds = torch.tensor([label], dtype=torch.uint8), torch.tensor([0.5, 0.6, 0.9])
     probabilities = torch.tensor([probabilities])
-    vote = vote_against(vote_of(probabilities), probabilities, labels, 0.3, fill_ignored)
-    assert pseudo_labels(unpacked(packed(vote, 0.9)), thresholds, labels) == expected
+    top = correction_candidates(top1(probabilities), probabilities, labels, 0.3, fill_ignored)
+    assert pseudo_labels(unpacked(packed(top, 0.9)), thresholds, labels) == expected

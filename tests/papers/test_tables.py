@@ -147,7 +147,7 @@ def test_dpl_12_trains_the_same_two_paths_in_one_stage(scenes, name):
     )
 
 
-def test_dpl_13_changes_only_the_vote_and_trains_its_warm_up_once(scenes):
+def test_dpl_13_changes_only_the_fusion_and_trains_its_warm_up_once(scenes):
     plans = plans_of(scenes, "dpl-13")
     for name, plan in plans.items():
         alpha = float(name.split()[1])

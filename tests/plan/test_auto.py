@@ -23,7 +23,7 @@ def resolved(scenes):
     """The job that `auto` makes for that many images of that size. Choosing reads no pixels."""
     checked = check_job(resolve_job(scene_job(scenes))).data()
 
-    def settle_for(hardware, source=600, target=300, pixels=(480, 360), record=None, **settings):
+    def resolve_for(hardware, source=600, target=300, pixels=(480, 360), record=None, **settings):
         images = checked.target.subset([0] * target)
         images = replace(images, files=tuple(file._replace(size=pixels) for file in images.files))
         data = replace(checked, training={"source": checked.source.subset([0] * source)}, target=images)
@@ -31,7 +31,7 @@ def resolved(scenes):
             resolve_job(scene_job(scenes, preset="auto", **settings)), data, lambda: hardware, record
         )[0]
 
-    return settle_for
+    return resolve_for
 
 
 def test_a_cpu_gets_a_frozen_backbone_at_the_images_own_size(resolved):

@@ -19,4 +19,4 @@ def test_a_translator_is_judged_by_each_workers_share(scenes):
     stages = plan_of(scene_job(scenes, translator={"batch": 4096, "crop": [8192, 512]})).stages
     with pytest.raises(InputError, match=r"Lower translator\.batch or translator\.crop"):
         require_room(stages, CPU)
-    require_room(stages, SimpleNamespace(device=CPU.device, size=1024))
+    require_room(stages, SimpleNamespace(device=CPU.device, world_size=1024))

@@ -1,4 +1,4 @@
-"""A backbone's weights, from a file and from a stand-in for the hub."""
+"""Loads a backbone's weights from a file and from a stand-in for the hub."""
 
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
