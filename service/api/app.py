@@ -17,7 +17,7 @@ class _Api(FastAPI):
     def openapi(self) -> dict[str, Any]:
         """Adds the documents' schemas, which no route declares since a body may be YAML."""
         document = super().openapi()
-        for shape in (kind.schema() for kind in KINDS.values()):
+        for shape in (kind.schema for kind in KINDS.values()):
             schema = shape.model_json_schema(ref_template="#/components/schemas/{model}")
             document["components"]["schemas"] |= {**schema.pop("$defs", {}), shape.__name__: schema}
         return document

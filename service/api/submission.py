@@ -46,7 +46,7 @@ def submit(
 
 def router_for(kind: Kind) -> APIRouter:
     """Returns the `submit` route, documented with this kind's name and schema."""
-    schema = {"schema": {"$ref": f"#/components/schemas/{kind.schema().__name__}"}}
+    schema = {"schema": {"$ref": f"#/components/schemas/{kind.schema.__name__}"}}
     body = {"required": True, "content": {"application/json": schema, "application/yaml": schema}}
     router = APIRouter()
     router.add_api_route(

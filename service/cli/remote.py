@@ -9,7 +9,6 @@ import typer
 
 from service.cli.options import AsJson, Follow, JobFile, JobId, Overrides
 from service.cli.terminal import Document, print_json, print_table, report, say, time_left
-from service.kinds import KINDS
 
 if TYPE_CHECKING:
     from service.cli.client import Client
@@ -36,6 +35,8 @@ def jobs(
     limit: Annotated[int, typer.Option(min=1, help="How many, newest first.")] = 50, as_json: AsJson = False
 ) -> None:
     """List the service's jobs and sweeps."""
+    from service.kinds import KINDS
+
     client = connect()
     items = [item for kind in KINDS.values() if kind.is_listed for item in client.newest(kind.route, limit)]
     items.sort(key=lambda item: datetime.fromisoformat(item["created_at"]), reverse=True)
@@ -131,6 +132,8 @@ def _activity(job: Document) -> str:
 
 
 def _show_job(job: Document) -> None:
+    from service.kinds import KINDS
+
     say(
         f"{job['kind'].title()} {job['id']} ({job['name']}): {job['state']}"
         + (f" on {job['device']}" if job["device"] and job["state"] != "queued" else "")

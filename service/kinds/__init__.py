@@ -1,7 +1,4 @@
-"""The table of the kinds of job. A new kind is one module here, and one line in `KINDS`.
-
-The CLI imports this package, so its modules import `dpl_core` only inside their methods.
-"""
+"""The table of the kinds of job. A new kind is one module here, and one line in `KINDS`."""
 
 from service.kinds.base import Kind
 from service.kinds.job import JobKind

@@ -4,16 +4,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import ClassVar
 
-if TYPE_CHECKING:
-    from pydantic import BaseModel
+from pydantic import BaseModel
 
-    from dpl_core.spec.job import Resources
-    from dpl_core.store.folders import JobFolder
-    from workers.attempt import Placement
-
-Document = dict[str, Any]
+from dpl_core.spec.documents import Document
+from dpl_core.spec.job import Resources
+from dpl_core.store.folders import JobFolder
+from workers.attempt import Placement
 
 
 @dataclass(frozen=True)
@@ -23,6 +21,7 @@ class Kind(ABC):
     name: str
     id_prefix: str  # An id is this and 12 hexadecimal digits, so it must not be such a digit itself.
 
+    schema: ClassVar[type[BaseModel]]  # The model of the submitted document, for the API's documentation.
     # These are given as `module:name`, so that only the process that calls one imports it.
     entry_point: ClassVar[str]  # Ray's driver calls this function with the `Attempt`.
     mirror: ClassVar[str | None] = None  # A `RunMirror`, without which there is no MLflow run.
@@ -36,33 +35,27 @@ class Kind(ABC):
         return f"/v1/{self.name}s"
 
     @abstractmethod
-    def schema(self) -> "type[BaseModel]":
-        """Returns the model of the submitted document, for the API's documentation."""
-
-    @abstractmethod
     def checked(self, submitted: Document, data_roots: Sequence[Path]) -> Document:
         """Returns the document to store, which has a `name`. Raises `InputError` for a bad one."""
 
     @abstractmethod
-    def artifacts(self, folder: "JobFolder") -> list[Path]:
+    def artifacts(self, folder: JobFolder) -> list[Path]:
         """Returns the files that may be downloaded, once they exist."""
 
-    def resources(self, document: Document) -> "Resources":
-        from dpl_core.spec.job import Resources
-
+    def resources(self, document: Document) -> Resources:
         return Resources(**document.get("resources", {}))
 
-    def reservation(self, document: Document, asked: "Placement", room: int) -> "Placement":
+    def reservation(self, document: Document, asked: Placement, room: int) -> Placement:
         """Returns what to reserve, given what `resources` asks for and how many copies the cluster fits."""
         return asked
 
-    def result_file(self, folder: "JobFolder") -> Path:
+    def result_file(self, folder: JobFolder) -> Path:
         return folder.result
 
-    def view(self, document: Document, folder: "JobFolder") -> Document:
+    def view(self, document: Document, folder: JobFolder) -> Document:
         """Returns the fields of the API's `JobView` that differ between kinds."""
         return {"job": document, "choices": [], "sweep": None, "workload": None}
 
-    def trial_folders(self, folder: "JobFolder") -> list[Path]:
+    def trial_folders(self, folder: JobFolder) -> list[Path]:
         """Returns the job folders inside this one, each of which pins stages of its own."""
         return []

@@ -2,43 +2,34 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
 
-from service.kinds.base import Document, Kind
-
-if TYPE_CHECKING:
-    from dpl_core.spec.job import Job
-    from dpl_core.store.folders import JobFolder
+from dpl_core.data.check.paths import require_paths
+from dpl_core.spec.documents import Document, merge, resolve_job
+from dpl_core.spec.job import Job
+from dpl_core.store.files import read_json
+from dpl_core.store.folders import JobFolder
+from service.kinds.base import Kind
 
 
 class JobKind(Kind):
     """Checks the document and its paths now. The job itself reads every file before it trains."""
 
+    schema = Job
     entry_point = "workers.job:drive_job"
     mirror: ClassVar[str | None] = "workers.tracking.job:JobMirror"
     show_result = "service.cli.terminal:show_result"
     has_parallel_branches = True
 
-    def schema(self) -> "type[Job]":
-        from dpl_core.spec.job import Job
-
-        return Job
-
     def checked(self, submitted: Document, data_roots: Sequence[Path]) -> Document:
-        from dpl_core.data.check.paths import require_paths
-        from dpl_core.spec.documents import resolve_job
-
         job = resolve_job(submitted)
         require_paths(job, data_roots)
         return job.document()
 
-    def artifacts(self, folder: "JobFolder") -> list[Path]:
+    def artifacts(self, folder: JobFolder) -> list[Path]:
         return job_outputs(folder)
 
-    def view(self, document: Document, folder: "JobFolder") -> Document:
-        from dpl_core.spec.documents import merge
-        from dpl_core.store.files import read_json
-
+    def view(self, document: Document, folder: JobFolder) -> Document:
         view = super().view(document, folder)
         if folder.choices.exists():
             chosen = read_json(folder.choices)
@@ -46,5 +37,5 @@ class JobKind(Kind):
         return view
 
 
-def job_outputs(folder: "JobFolder") -> list[Path]:
+def job_outputs(folder: JobFolder) -> list[Path]:
     return [folder.result, folder.report, folder.scores, folder.choices, *sorted(folder.model.glob("*"))]

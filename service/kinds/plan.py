@@ -1,12 +1,8 @@
 """The kind `plan`, which is a job's dry run."""
 
-from typing import TYPE_CHECKING
-
-from service.kinds.base import Document
+from dpl_core.spec.documents import Document
 from service.kinds.job import JobKind
-
-if TYPE_CHECKING:
-    from workers.attempt import Placement
+from workers.attempt import Placement
 
 
 class PlanKind(JobKind):
@@ -18,5 +14,5 @@ class PlanKind(JobKind):
     is_listed = False
     has_parallel_branches = False
 
-    def reservation(self, document: Document, asked: "Placement", room: int) -> "Placement":
+    def reservation(self, document: Document, asked: Placement, room: int) -> Placement:
         return asked.model_copy(update={"workers": 1})

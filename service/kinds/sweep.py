@@ -2,76 +2,60 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from service.kinds.base import Document, Kind
+from dpl_core.data.check.paths import require_paths
+from dpl_core.spec.documents import Document
+from dpl_core.spec.job import Resources
+from dpl_core.spec.sweep import Sweep
+from dpl_core.store.files import read_json
+from dpl_core.store.folders import JobFolder
+from dpl_core.sweeps.folder import TRIAL_FILE, SweepFolder
+from dpl_core.sweeps.formats import FORMATS
+from dpl_core.sweeps.trials import known_variants, resolve_sweep
+from service.kinds.base import Kind
 from service.kinds.job import job_outputs
-
-if TYPE_CHECKING:
-    from dpl_core.spec.job import Resources
-    from dpl_core.spec.sweep import Sweep
-    from dpl_core.store.folders import JobFolder
-    from dpl_core.sweeps.folder import SweepFolder
-    from workers.attempt import Placement
+from workers.attempt import Placement
 
 
 class SweepKind(Kind):
     """Checks every variant's document and paths now. `workload` follows once the files have been read."""
 
+    schema = Sweep
     entry_point = "workers.sweep:run_sweep"
     mirror = "workers.tracking.sweep:SweepMirror"
     show_result = "service.cli.terminal:show_table"
 
-    def schema(self) -> "type[Sweep]":
-        from dpl_core.spec.sweep import Sweep
-
-        return Sweep
-
     def checked(self, submitted: Document, data_roots: Sequence[Path]) -> Document:
-        from dpl_core.data.check.paths import require_paths
-        from dpl_core.sweeps.trials import known_variants, resolve_sweep
-
         sweep = resolve_sweep(submitted)
         for trial, *_ in known_variants(sweep):
             require_paths(trial.job, data_roots)
         return sweep.model_dump(mode="json")
 
-    def artifacts(self, folder: "JobFolder") -> list[Path]:
-        from dpl_core.sweeps.folder import TRIAL_FILE
-        from dpl_core.sweeps.formats import FORMATS
-
-        sweep = _sweep_folder(folder)
+    def artifacts(self, folder: JobFolder) -> list[Path]:
+        sweep = SweepFolder(folder.path)
         paths = [sweep.table(each.suffix) for each in FORMATS.values()]
         for trial in (sweep.trial(record.id) for record in sweep.records()):
             paths += [trial.path / TRIAL_FILE, trial.log, *job_outputs(trial)]
         return paths
 
-    def resources(self, document: Document) -> "Resources":
+    def resources(self, document: Document) -> Resources:
         return super().resources(document["job"])
 
-    def reservation(self, document: Document, asked: "Placement", room: int) -> "Placement":
+    def reservation(self, document: Document, asked: Placement, room: int) -> Placement:
         """Reserves for as many trials at once as the cluster fits. A search's seeds run one after another."""
-        sweep = self.schema()(**document)
+        sweep = Sweep(**document)
         trials = sweep.variant_count() if sweep.search else sweep.trial_count()
         return asked.model_copy(update={"copies": max(1, min(sweep.parallel or trials, trials, room))})
 
-    def result_file(self, folder: "JobFolder") -> Path:
-        return _sweep_folder(folder).table("json")
+    def result_file(self, folder: JobFolder) -> Path:
+        return SweepFolder(folder.path).table("json")
 
-    def view(self, document: Document, folder: "JobFolder") -> Document:
-        from dpl_core.store.files import read_json
-
-        workload = _sweep_folder(folder).workload
+    def view(self, document: Document, folder: JobFolder) -> Document:
+        workload = SweepFolder(folder.path).workload
         return super().view(document["job"], folder) | {
             "sweep": {key: value for key, value in document.items() if key != "job"},
             "workload": read_json(workload) if workload.exists() else None,
         }
 
-    def trial_folders(self, folder: "JobFolder") -> list[Path]:
-        return list(_sweep_folder(folder).trials.glob("*"))
-
-
-def _sweep_folder(folder: "JobFolder") -> "SweepFolder":
-    from dpl_core.sweeps.folder import SweepFolder
-
-    return SweepFolder(folder.path)
+    def trial_folders(self, folder: JobFolder) -> list[Path]:
+        return list(SweepFolder(folder.path).trials.glob("*"))

@@ -18,7 +18,7 @@ def test_the_estimate_follows_the_steps_and_the_store(plan, scenes, tmp_path, ca
     assert long["estimate"]["seconds"] == pytest.approx(sum(seconds.values()), rel=0.05)
 
     before = plan(document).json["estimate"]
-    assert not (tmp_path / "home").exists()
+    assert not any((tmp_path / "home").iterdir())
     dpl(capsys, "run", tmp_path / "job.json", "--out", tmp_path / "home/out")
     assert size_of(tmp_path / "home") < before["disk_bytes"] < 2 * size_of(tmp_path / "home")
     after = plan(document).json

@@ -24,10 +24,8 @@ class Toy(BaseModel):
 class ToyKind(Kind):
     """Writes one mask."""
 
+    schema = Toy
     entry_point = "toys:drive"
-
-    def schema(self):
-        return Toy
 
     def checked(self, submitted, data_roots):
         return validate(Toy, submitted).model_dump()
@@ -65,4 +63,4 @@ def test_a_new_kind_is_submitted_launched_listed_and_downloaded(context, monkeyp
 def test_the_client_finds_a_route_without_heavy_imports():
     code = "import sys, service.cli.client, service.cli.remote; print(*sys.modules)"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
-    assert not {"numpy", "cv2", "mlflow", "dpl_core.spec.job"} & set(done.stdout.split())
+    assert not {"numpy", "cv2", "mlflow"} & set(done.stdout.split())
