@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from dpl_core.errors import InputError
+from dpl_core.errors import PATH_ERRORS, InputError
 from dpl_core.spec.architecture import Architecture
 from dpl_core.spec.settings import Head, TranslatorNetwork
 from dpl_core.store.files import write_json
@@ -69,7 +69,7 @@ def read_description(folder: Path) -> Description:
         if document["format"] > FORMAT:
             raise InputError(f"{folder} was written by a later version; upgrade dpl-service")
         return Description.model_validate(document)
-    except OSError:
+    except PATH_ERRORS:
         raise InputError(
             f"{folder} has no {DESCRIPTION_FILE}; give a finished job's model folder, such as run/model"
         ) from None

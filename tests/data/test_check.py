@@ -297,3 +297,10 @@ def test_a_built_in_mapping_adds_to_a_table(job, tmp_path):
     keys = {"mapping": "cityscapes", "table": str(tmp_path / "more.csv")}
     source = write_set(tmp_path, street([7, 23, 99])) | keys
     assert pixels(job(source, classes="cityscapes")) == counts(*MASKS, classes=STREET)
+
+
+def test_an_accent_matches_whether_it_is_stored_as_one_character_or_two(job, tmp_path):
+    (table := tmp_path / "table.csv").write_text("cafe\u0301,0\nbox,1\ndisc,2", encoding="utf-8")
+    source = write_set(tmp_path, MASKS) | {"table": str(table), "unmapped": "ignore"}
+    classes = ["caf\u00e9", "box", "disc"]
+    assert pixels(job(source, classes=classes)) == counts(*MASKS, classes=classes)

@@ -1,6 +1,7 @@
 """Decides which class each mask value means, and explains masks that do not fit the classes."""
 
 import json
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -34,7 +35,7 @@ def class_indexes(names: dict[str, str] | None, classes: tuple[str, ...], binary
 
 
 def _plain(name: str) -> str:
-    return " ".join(name.casefold().split())
+    return " ".join(unicodedata.normalize("NFC", name).casefold().split())
 
 
 def class_pixels(values: dict[str, int], legend: Legend, classes: int) -> list[int]:
