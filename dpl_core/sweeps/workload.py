@@ -7,6 +7,7 @@ from typing import Any
 from dpl_core.data.check.job import JobData
 from dpl_core.data.check.paths import require_paths
 from dpl_core.data.formats.listing import Roots
+from dpl_core.data.sets import Images
 from dpl_core.errors import InputError
 from dpl_core.plan.compile import Plan
 from dpl_core.plan.hardware import Hardware
@@ -30,11 +31,12 @@ class CheckedData:
         require_paths(job, roots)  # Jobs with the same data may still name different weights.
         if job.data_blocks() not in self.by_blocks:
             data = self.by_blocks[job.data_blocks()] = check(job)
+            found = {role: each.digest for role, each in data.sets() if isinstance(each, Images)}
             for role, block in job.data().items():
-                digest = (data.target if role == "target" else getattr(data, role).images).digest
-                if self.digests.setdefault(f"{role} {block.model_dump_json()}", digest) != digest:
+                if self.digests.setdefault(f"{role} {block.model_dump_json()}", found[role]) != found[role]:
                     raise InputError(
-                        f"{role}: the files changed while they were read; submit the sweep again"
+                        f"{role}: the variants would get different images, as files changed while they were "
+                        "read or some are also in one variant's source. Mend that, and submit it again."
                     )
 
     def of(self, job: Job) -> JobData:

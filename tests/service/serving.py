@@ -15,6 +15,7 @@ import psutil
 import pytest
 
 from dpl_core.store.folders import JobFolder
+from service.embedded.processes import free_port
 from service.kinds import kind_of
 from tests.helpers import DPL, wait_for, weight_digests
 
@@ -155,6 +156,7 @@ def serve(home, root, *flags, **settings):
     }
     with output.open("w") as stream:
         command = [DPL, "serve", "--port=0", f"--home={home}", f"--data-root={root}", "--cpus=2", *flags]
+        command += [f"--mlflow-port={free_port()}"]  # Tests that start at once must not both choose 5050.
         process = subprocess.Popen(
             command, stdout=stream, stderr=stream, env=environment, start_new_session=True
         )
