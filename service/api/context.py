@@ -6,8 +6,8 @@ from typing import Annotated
 
 from fastapi import Depends, HTTPException, Path, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
-from sqlalchemy import select
 
+from service.jobs import transitions
 from service.jobs.cluster import Cluster
 from service.jobs.database import Database
 from service.jobs.tables import JobRow
@@ -49,10 +49,8 @@ RouteKind = Annotated[Kind, Depends(_kind)]
 
 
 def find_job(service: Service, kind: RouteKind, job_id: Annotated[str, Path(alias="id")]) -> JobRow:
-    query = select(JobRow).where(JobRow.id == job_id, JobRow.kind == kind.name, ~JobRow.deleted)
-    with service.database() as session:
-        job = session.scalar(query) if job_id.isalnum() else None
-    if job is None:
+    job = transitions.find(service.database, job_id) if job_id.isalnum() else None
+    if job is None or job.kind != kind.name:
         raise HTTPException(
             404, f"there is no {kind.name} '{job_id}'; `dpl jobs` or GET {kind.route} lists them"
         )

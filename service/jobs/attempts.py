@@ -15,7 +15,7 @@ from dpl_core.store.leases import RENEWAL_SECONDS
 from service.jobs import transitions
 from service.jobs.cluster import ACTIVE, Cluster, trouble
 from service.jobs.database import Database
-from service.jobs.outcomes import conclude, conclude_with, outcome_of
+from service.jobs.outcomes import conclude, error_from_ray, outcome_of
 from service.jobs.tables import AttemptRow
 from service.settings import Settings
 from workers.attempt import AttemptFolder, Placement
@@ -27,9 +27,9 @@ LIVELY_SECONDS = 1.5 * RENEWAL_SECONDS  # Ray is not asked about an attempt that
 
 def open_attempts(database: Database) -> list[AttemptRow]:
     """Returns the attempts whose resources are still reserved, oldest first."""
+    query = select(AttemptRow).where(AttemptRow.ended_at.is_(None)).order_by(AttemptRow.started_at)
     with database() as session:
-        attempts = session.scalars(select(AttemptRow).where(AttemptRow.ended_at.is_(None)))
-        return sorted(attempts, key=lambda attempt: attempt.started_at)
+        return list(session.scalars(query))
 
 
 def held_by(attempt: AttemptRow, settings: Settings) -> Placement:
@@ -90,8 +90,8 @@ class Follower:
             self.cluster.submit(attempt.id, self._folder(attempt).file)
             self._update(attempt, submitted=True)
         elif status not in ACTIVE or silence > patience:
-            with self.database.begin() as session:
-                conclude(session, attempt, on_ray, self.settings.job_folder(attempt.job_id).events)
+            events = self.settings.job_folder(attempt.job_id).events
+            conclude(self.database, attempt, error_from_ray(on_ray), events)
         else:
             late = status == "PENDING" and silence > PENDING_SECONDS
             transitions.set_waiting(self.database, attempt.job, "Ray to start its driver" if late else None)
@@ -99,17 +99,14 @@ class Follower:
     def _follow_without_ray(self, attempt: AttemptRow, unrenewed: float, error: httpx.HTTPError) -> None:
         """Judges an attempt by its own files, while Ray gives no useful answer."""
         silence = min(unrenewed, self.timers[attempt.id].trouble.seconds(True))
-        silent, events = (
-            silence > self.settings.heartbeat_seconds,
-            self.settings.job_folder(attempt.job_id).events,
-        )
+        silent = silence > self.settings.heartbeat_seconds
+        events = self.settings.job_folder(attempt.job_id).events
         if not attempt.is_current:
             if silent:
                 self._close(attempt)
         elif silent or outcome_of(attempt, events):
             presumed = {"kind": "interruption", "message": f"the Ray cluster {trouble(error)}"}
-            with self.database.begin() as session:
-                conclude_with(session, attempt, presumed, events)
+            conclude(self.database, attempt, presumed, events)
         else:
             transitions.set_waiting(self.database, attempt.job, f"the Ray cluster, which {trouble(error)}")
 

@@ -17,9 +17,10 @@ from sqlalchemy import select, update
 
 from dpl_core.errors import WorkError
 from service.jobs import transitions
+from service.jobs.attempts import open_attempts
 from service.jobs.database import OUTAGES, Database
 from service.jobs.mirror_audit import audit
-from service.jobs.tables import UNMIRRORED, AttemptRow, JobRow, State
+from service.jobs.tables import UNMIRRORED, JobRow, State
 from service.kinds import KINDS
 from service.settings import Settings
 from workers.attempt import OUTCOME
@@ -151,10 +152,8 @@ class Mirror:
             if not folder.events.latest(OUTCOME, job.log_offset):
                 raise WorkError(f"{folder.events.path} does not show the job's last event")
             return True
-        unended = select(AttemptRow.id).where(AttemptRow.job_id == job.id, AttemptRow.ended_at.is_(None))
-        with self.database() as session:
-            attempts = session.scalars(unended).all()
-        return not any(self.settings.attempt_folder(job.id, each).lease.is_held() for each in attempts)
+        attempts = (each for each in open_attempts(self.database) if each.job_id == job.id)
+        return not any(self.settings.attempt_folder(job.id, each.id).lease.is_held() for each in attempts)
 
     def _send_artifacts(self, job: JobRow) -> str | None:
         """Uploads new artifacts, going on after a failure. Returns the first failure's cause, if any."""
@@ -221,8 +220,7 @@ class Mirror:
     def _refuse_delete(self, job: JobRow, reason: str) -> None:
         """Lists the job again, since its folder may hold the only copy of its model."""
         shown = {"deleted": False, "delete_refused": True, "error": job.error}
-        with self.database.begin() as session:
-            transitions.move(session, job, State(job.state), f"not deleted, since {reason}", **shown)
+        transitions.move(self.database, job, State(job.state), f"not deleted, since {reason}", **shown)
         job.delete_refused = True
 
     def _record(self, job: JobRow, **values: Any) -> None:

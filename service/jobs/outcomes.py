@@ -3,11 +3,10 @@
 import signal
 from typing import Any
 
-from sqlalchemy.orm import Session
-
 from dpl_core.errors import FULL_DISK
 from dpl_core.store.events import Event, EventLog
 from service.jobs import transitions
+from service.jobs.database import Database
 from service.jobs.tables import AttemptRow, JobRow, State
 from workers.attempt import DISK_FULL, HOME_UNSEEN, MOUNT, OUTCOME, STALLED
 from workers.retries import RetryBudget
@@ -17,27 +16,18 @@ RESTARTED = "the cluster was restarted"
 MAX_QUOTE = 300  # Characters of Ray's message that an error repeats.
 
 
-def conclude(session: Session, attempt: AttemptRow, on_ray: dict[str, Any] | None, events: EventLog) -> None:
-    """Moves a job on after its attempt has ended. `on_ray` is None if Ray has forgotten the attempt."""
-    job = attempt.job
-    if on_ray:
-        conclude_with(session, attempt, _error_from_ray(on_ray), events)
-    elif outcome_of(attempt, events) or _had_begun(job, events):  # It may have brought the cluster down.
-        conclude_with(session, attempt, {"kind": "interruption", "message": RESTARTED}, events)
-    else:
-        transitions.move(session, job, State.QUEUED, f"{RESTARTED}; {GOES_ON}")
-
-
-def conclude_with(session: Session, attempt: AttemptRow, presumed: dict[str, str], events: EventLog) -> None:
-    """Ends an attempt as its driver said, or with the `presumed` error if the driver said nothing."""
+def conclude(database: Database, attempt: AttemptRow, presumed: dict[str, str], events: EventLog) -> None:
+    """Moves a job on as its driver said, or with the `presumed` error if the driver said nothing."""
     job, outcome = attempt.job, outcome_of(attempt, events)
     error = outcome["error"] if outcome else presumed
     if not error:
-        transitions.move(session, job, State.SUCCEEDED, "finished")
-    elif error["kind"] == "interruption":
-        _try_again(session, job, error["message"], events)
+        transitions.move(database, job, State.SUCCEEDED, "finished")
+    elif error["kind"] != "interruption":
+        transitions.fail(database, job, **error)
+    elif error["message"] == RESTARTED and not _had_begun(job, events):  # It cannot have caused the restart.
+        transitions.move(database, job, State.QUEUED, f"{RESTARTED}; {GOES_ON}")
     else:
-        transitions.fail(session, job, **error)
+        _try_again(database, job, error["message"], events)
 
 
 def outcome_of(attempt: AttemptRow, events: EventLog) -> Event | None:
@@ -51,7 +41,10 @@ def _had_begun(job: JobRow, events: EventLog) -> bool:
     return bool((progress and not progress.get("waiting")) or events.latest("stage_started", job.log_offset))
 
 
-def _error_from_ray(on_ray: dict[str, Any]) -> dict[str, str]:
+def error_from_ray(on_ray: dict[str, Any] | None) -> dict[str, str]:
+    """Infers why a driver ended from what Ray says of it, which is None if Ray has forgotten it."""
+    if not on_ray:
+        return {"kind": "interruption", "message": RESTARTED}
     status = on_ray.get("driver_exit_code")
     # Ray's message ends with the driver's own output.
     said = (on_ray["message"] or "").strip().rpartition("\n")[2][-MAX_QUOTE:]
@@ -69,10 +62,10 @@ def _error_from_ray(on_ray: dict[str, Any]) -> dict[str, str]:
     return {"kind": "interruption", "message": f"its driver {how}"}
 
 
-def _try_again(session: Session, job: JobRow, cause: str, events: EventLog) -> None:
+def _try_again(database: Database, job: JobRow, cause: str, events: EventLog) -> None:
     budget = RetryBudget(job.interruptions, job.furthest).after(events, job.log_offset)
     if message := budget.final_error(cause):
-        transitions.fail(session, job, "work", message)
+        transitions.fail(database, job, "work", message)
     else:
         changes = {"interruptions": budget.count, "furthest": budget.furthest}
-        transitions.move(session, job, State.QUEUED, f"{cause}; {GOES_ON}", **changes)
+        transitions.move(database, job, State.QUEUED, f"{cause}; {GOES_ON}", **changes)

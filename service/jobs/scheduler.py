@@ -81,8 +81,7 @@ class Scheduler:
             transitions.set_waiting(self.database, job, reason)
             return
         message = f"it waited {limit_seconds:,.0f} s for {reason}. Once that is mended, resume the job."
-        with self.database.begin() as session:
-            transitions.fail(session, job, "work", message)
+        transitions.fail(self.database, job, "work", message)
 
     def _retry_delay(self, job: JobRow) -> str | None:
         """Says why an interrupted job may not start yet. It keeps its place in the queue meanwhile."""
@@ -95,8 +94,7 @@ class Scheduler:
             self._wait(job, lacking, NODE_WAIT_HOURS * 3600)
             return
         message = f"resources: the job needs {lacking}. Ask for less, or for 'device: auto'."
-        with self.database.begin() as session:
-            transitions.fail(session, job, "input", message)
+        transitions.fail(self.database, job, "input", message)
 
     def _start(self, job: JobRow, placement: Placement, nodes: Sequence[Node]) -> None:
         """Grants the lease before it records the attempt, so that no grant can follow a revocation."""
@@ -109,9 +107,7 @@ class Scheduler:
                 job, f"DPL_HOME, which cannot be written: {error.strerror}", self.settings.stall_seconds
             )
             return
-        with self.database.begin() as session:
-            started = transitions.start(session, job, attempt.id, placement, attempt.job_folder.events.size())
-        if not started:
+        if not transitions.start(self.database, job, attempt.id, placement, attempt.job_folder.events.size()):
             shutil.rmtree(attempt.own.path, ignore_errors=True)
 
     def _attempt(self, job: JobRow, placement: Placement, nodes: Sequence[Node]) -> Attempt:

@@ -62,34 +62,41 @@ def create(
     return earlier
 
 
-def move(session: Session, seen: JobRow, state: State, reason: str, **changes: Any) -> bool:
-    """Moves a job to a state. Returns False, and changes nothing, if it has moved since it was `seen`."""
+def find(database: Database, job_id: str) -> JobRow | None:
+    """Returns the job as it now is, or None if there is none or it has been deleted."""
+    with database() as session:
+        return session.scalar(select(JobRow).where(JobRow.id == job_id, ~JobRow.deleted))
+
+
+def move(
+    database: Database, seen: JobRow, state: State, reason: str, *new_rows: AttemptRow, **changes: Any
+) -> JobRow | None:
+    """Moves a job to a state, and returns it. Changes nothing, and returns None, if it moved since `seen`."""
     now, version = time.time(), seen.version + 1
     values = {"state": state, "version": version, "updated_at": now, "waiting_for": None, "error": None}
     unmoved = update(JobRow).where(JobRow.id == seen.id, JobRow.version == seen.version)
-    if not session.connection().execute(unmoved.values(values | changes)).rowcount:
-        return False
-    _record(session, seen.id, version, now, state, reason)
-    return True
+    with database.begin() as session:
+        if not session.connection().execute(unmoved.values(values | changes)).rowcount:
+            return None
+        _record(session, seen.id, version, now, state, reason)
+        session.add_all(new_rows)
+        return session.get(JobRow, seen.number)
 
 
-def fail(session: Session, seen: JobRow, kind: str, message: str) -> None:
-    move(session, seen, State.FAILED, message, error={"kind": kind, "message": _storable(message)})
+def fail(database: Database, seen: JobRow, kind: str, message: str) -> None:
+    move(database, seen, State.FAILED, message, error={"kind": kind, "message": _storable(message)})
 
 
-def start(session: Session, seen: JobRow, attempt_id: str, placement: Placement, log_offset: int) -> bool:
+def start(
+    database: Database, seen: JobRow, attempt_id: str, placement: Placement, log_offset: int
+) -> JobRow | None:
     """Records an attempt before it is submitted, so that any controller submits it under the same id."""
     number, where = seen.attempts + 1, placement.model_dump()
-    reason = f"attempt {number}, on {placement.device}"
-    if not move(
-        session, seen, State.RUNNING, reason, attempts=number, placement=where, log_offset=log_offset
-    ):
-        return False
-    version, now = seen.version + 1, time.time()
-    session.add(
-        AttemptRow(id=attempt_id, job_id=seen.id, job_version=version, placement=where, started_at=now)
+    attempt = AttemptRow(
+        id=attempt_id, job_id=seen.id, job_version=seen.version + 1, placement=where, started_at=time.time()
     )
-    return True
+    changes = {"attempts": number, "placement": where, "log_offset": log_offset}
+    return move(database, seen, State.RUNNING, f"attempt {number}, on {placement.device}", attempt, **changes)
 
 
 def set_waiting(database: Database, seen: JobRow, reason: str | None) -> None:
@@ -116,32 +123,26 @@ def resume(database: Database, job_id: str) -> JobRow:
 
 def delete(database: Database, job_id: str) -> None:
     """Hides the job at once. The reconciler removes it when its workers are gone."""
-    while True:  # Again only if something moved the job in between.
-        with database.begin() as session:
-            job = session.scalar(select(JobRow).where(JobRow.id == job_id, ~JobRow.deleted))
-            if job is None:
-                return
-            state = State(job.state) if job.state in ENDED else State.CANCELLED
-            hidden = {"deleted": True, "idempotency_key": None, "error": job.error}
-            if move(session, job, state, "deleted on request", **hidden):
-                return
+    while job := find(database, job_id):  # Again only if something moved the job in between.
+        state = State(job.state) if job.state in ENDED else State.CANCELLED
+        hidden = {"deleted": True, "idempotency_key": None, "error": job.error}
+        if move(database, job, state, "deleted on request", **hidden):
+            return
 
 
 def _on_request(
     database: Database, job_id: str, allowed: tuple[State, ...], state: State, verb: str, **changes: Any
 ) -> JobRow:
-    while True:  # Until the job is seen in the state that was asked for, or has been put there.
-        with database.begin() as session:
-            job = session.scalar(select(JobRow).where(JobRow.id == job_id, ~JobRow.deleted))
-            if job is None:
-                raise ConflictError(f"{job_id} has just been deleted")
-            if job.state not in (*allowed, state):
-                raise ConflictError(
-                    f"{job.kind} {job_id} is {job.state}; only a {' or '.join(allowed)} one can be {verb}"
-                )
-            if job.state == state or move(session, job, state, f"{verb} on request", **changes):
-                session.refresh(job)
-                return job
+    while job := find(database, job_id):  # Again only if something moved the job in between.
+        if job.state == state:
+            return job
+        if job.state not in allowed:
+            raise ConflictError(
+                f"{job.kind} {job_id} is {job.state}; only a {' or '.join(allowed)} one can be {verb}"
+            )
+        if moved := move(database, job, state, f"{verb} on request", **changes):
+            return moved
+    raise ConflictError(f"{job_id} has just been deleted")
 
 
 def _record(session: Session, job_id: str, version: int, now: float, state: State, reason: str) -> None:

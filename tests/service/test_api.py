@@ -146,8 +146,9 @@ def test_events_merge_transitions_with_the_log_and_resume_from_any_id(api, conte
 def test_a_job_that_was_cancelled_meanwhile_is_not_started(context, scenes):
     seen = transitions.create(context.database, "job", resolve_job(scene_job(scenes)).document(), None, 10)
     transitions.cancel(context.database, seen.id)
-    with context.database.begin() as session:
-        assert not transitions.start(session, seen, "first", Placement(device="cpu", workers=1, cpus=1), 0)
+    placement = Placement(device="cpu", workers=1, cpus=1)
+    assert not transitions.start(context.database, seen, "first", placement, 0)
+    with context.database() as session:
         assert session.scalars(select(AttemptRow)).all() == []
 
 

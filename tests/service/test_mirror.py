@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from mlflow import MlflowClient
 from mlflow.entities import ViewType
-from sqlalchemy import select, update
+from sqlalchemy import update
 
 from dpl_core.store.files import write_json
 from dpl_core.sweeps.folder import SweepFolder
@@ -86,8 +86,8 @@ class Scene:
         self.folder.events.append(OUTCOME, attempt="only", error=None)
 
     def move(self, state):
-        with self.context.database.begin() as session:
-            transitions.move(session, session.scalars(select(JobRow)).one(), state, "by the test")
+        database = self.context.database
+        transitions.move(database, transitions.find(database, self.id), state, "by the test")
 
     def finish(self):
         self.write_results()
@@ -200,9 +200,8 @@ def test_a_run_stays_open_until_the_log_shows_the_jobs_last_event(scene, mlflow)
 
 
 def test_a_stopped_job_is_up_to_date_only_when_its_attempt_can_write_no_more(scene, mlflow, context):
-    with context.database.begin() as session:
-        placement = Placement(device="cpu", workers=1, cpus=1)
-        transitions.start(session, session.scalars(select(JobRow)).one(), "only", placement, 0)
+    placement = Placement(device="cpu", workers=1, cpus=1)
+    transitions.start(context.database, transitions.find(context.database, scene.id), "only", placement, 0)
     lease = context.settings.attempt_folder(scene.id, "only").lease
     lease.acquire()
     scene.move(State.CANCELLED)
