@@ -79,10 +79,8 @@ class JobRun:
         missing = [stage for stage in self.plan.stages if not self.store.has(stage)]
         if not set(missing).isdisjoint(stages):
             require_room(missing, group)  # Now, and not days later when such a stage's turn comes.
-            device, precision = (
-                group.device.type,
-                str(training_precision(group.device)).removeprefix("torch."),
-            )
+            device = group.device.type
+            precision = str(training_precision(group.device)).removeprefix("torch.")
             logger.info("Training on %s in %s, with %d worker(s)", device, precision, group.world_size)
             emit("device", device=device, precision=precision, workers=group.world_size)
         cached = {stage.key for stage in self.plan.stages} - {stage.key for stage in missing}

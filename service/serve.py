@@ -4,7 +4,6 @@ import logging
 import os
 import secrets
 import socket
-import sys
 import threading
 import time
 import warnings
@@ -64,10 +63,10 @@ def running_service(settings: Settings) -> Iterator[RunningService]:
         for server in servers:
             server.wait_until_ready()
         if ray:
-            cluster = connect(ray.url, ray.token, python=sys.executable, embedded=True)
+            cluster = connect(ray.url, ray.token, embedded=True)
         else:
             ray_token = settings.ray_token.get_secret_value() if settings.ray_token else None
-            cluster = connect(str(settings.ray_url), ray_token, python="python", embedded=False)
+            cluster = connect(str(settings.ray_url), ray_token, embedded=False)
         mlflow_url = mlflow.url if mlflow else str(settings.mlflow_url)
 
         context = Context(settings, database, cluster, settings.mlflow_public_url or mlflow_url, token)

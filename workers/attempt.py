@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict
 from dpl_core.store.files import write_json
 from dpl_core.store.folders import JobFolder
 from dpl_core.store.leases import Lease
+from dpl_core.store.stages import Store
 
 OUTCOME = "attempt_ended"  # The event with `attempt` and `error`, which is null on success.
 
@@ -79,10 +80,10 @@ class Attempt(BaseModel):
     placement: Placement
     folder: Path
     own: AttemptFolder
-    store: Path
+    store: Store
     data_roots: tuple[Path, ...]
     single_machine: bool
-    side_by_side: bool  # Whether to ask for a second set of workers in each round.
+    side_by_side: bool  # Whether the cluster is large enough for a second set of workers.
     heartbeat_seconds: float
     stall_seconds: float
 

@@ -23,7 +23,8 @@ ANSWER_SECONDS = 10  # Without a controller, the paths train in turn.
 
 def train_on_ray(attempt: Attempt, run: JobRun) -> None:
     stages = run.plan.stages
-    for pair in _independent_paths(run.plan) if attempt.side_by_side else ():
+    side_by_side = attempt.side_by_side and run.plan.job.resources.side_by_side
+    for pair in _independent_paths(run.plan) if side_by_side else ():
         if not any(map(run.store.has, pair)):
             earlier = stages[: min(map(stages.index, pair))]
             complete_on_ray(run, attempt, with_inputs([*earlier, *pair[0].inputs(), *pair[1].inputs()]))

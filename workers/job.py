@@ -14,15 +14,13 @@ from dpl_core.run import run_job
 from dpl_core.spec.documents import Document, validate
 from dpl_core.spec.job import Job
 from dpl_core.store.files import write_json
-from dpl_core.store.stages import Store
 from workers.attempt import Attempt
 from workers.branches import train_on_ray
 from workers.nodes import (
     checked_data,
     hardware_on_ray,
     on_a_worker,
-    require_data_files,
-    require_own_files,
+    require_files,
     require_paths_on_this_node,
 )
 
@@ -32,7 +30,7 @@ def drive_job(attempt: Attempt) -> None:
     require_paths_on_this_node(job, attempt)
     hardware = partial(hardware_on_ray, attempt, job.resources.workers)
     train = partial(train_on_ray, attempt)
-    run_job(job, Store(attempt.store), attempt.job_folder, hardware, train, attempt.data_roots)
+    run_job(job, attempt.store, attempt.job_folder, hardware, train, attempt.data_roots)
 
 
 def drive_plan(attempt: Attempt) -> None:
@@ -42,10 +40,9 @@ def drive_plan(attempt: Attempt) -> None:
     hardware = partial(hardware_on_ray, attempt, job.resources.workers)
     plan, choices = resolve_plan(job, data, hardware, folder.choices)
     costs = on_a_worker(attempt, "profiling", partial(_estimate, plan, attempt, spent_seconds))
-    write_json(folder.result, describe_plan(plan, choices, Store(attempt.store), costs))
+    write_json(folder.result, describe_plan(plan, choices, attempt.store, costs))
 
 
 def _estimate(plan: Plan, attempt: Attempt, spent_seconds: float, device: torch.device) -> Document:
-    require_own_files([attempt.own.file])
-    require_data_files(plan.job, plan.data)
-    return estimate(plan, Store(attempt.store), device, spent_seconds)
+    require_files(plan, [attempt.own.file])
+    return estimate(plan, attempt.store, device, spent_seconds)

@@ -2,7 +2,7 @@
 
 import os
 import socket
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
@@ -15,6 +15,7 @@ from dpl_core.data.check.manifest import fixed_data
 from dpl_core.data.check.paths import path_problems
 from dpl_core.data.formats.listing import is_accessible
 from dpl_core.errors import InputError, WorkError
+from dpl_core.plan.compile import Plan
 from dpl_core.plan.hardware import Hardware
 from dpl_core.run import check_progress
 from dpl_core.spec.job import Job
@@ -65,24 +66,16 @@ def require_assigned_gpu(placement: Placement) -> None:
         )
 
 
-def require_own_files(written: Iterable[Path]) -> None:
-    """Checks for files that this attempt made on another node, which a look-alike folder would lack."""
-    _require_access(written, os.R_OK | os.W_OK)
+def require_files(plan: Plan, written: Iterable[Path]) -> None:
+    """Checks that this node has the job's data, and the paths that this attempt has `written` elsewhere.
 
-
-def require_data_files(job: Job, data: JobData) -> None:
-    _require_access(_inputs(job, data), os.R_OK)
-
-
-def _require_access(paths: Iterable[Path], mode: int) -> None:
-    for path in paths:
+    The latter tell the shared DPL_HOME from a local folder of the same name.
+    """
+    modes = dict.fromkeys(written, os.R_OK | os.W_OK)
+    modes |= {path: os.R_OK for _, files in plan.data.sets() for path in files.paths(0)}
+    if weights := plan.job.segmenter.weights:
+        modes[weights] = os.R_OK
+    for path, mode in modes.items():
         if not is_accessible(path, mode):
             node = f"{socket.gethostname()} ({ray.util.get_node_ip_address()})"
             raise WorkError(f"node {node} cannot use {path}. {MOUNT}")
-
-
-def _inputs(job: Job, data: JobData) -> Iterator[Path]:
-    for _, files in data.sets():
-        yield from files.paths(0)
-    if job.segmenter.weights:
-        yield job.segmenter.weights

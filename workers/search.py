@@ -2,8 +2,9 @@
 
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
+from optuna.samplers import TPESampler
 from ray import tune
 from ray.tune.schedulers import ASHAScheduler
 from ray.tune.search import BasicVariantGenerator
@@ -51,8 +52,6 @@ def search_options(search: Search, earlier: list[Point], seed: int, at_once: int
     """Returns the options of `TuneConfig`. A resumed search repeats its `earlier` samples first."""
     seed = (seed + len(earlier)) % 2**32
     if search.algorithm == "tpe":
-        from optuna.samplers import TPESampler
-
         sampler = TPESampler(seed=seed, n_startup_trials=TPE_RANDOM_SAMPLES)
         searcher = OptunaSearch(points_to_evaluate=earlier, sampler=sampler)
     else:
@@ -76,11 +75,7 @@ class SampleLog(tune.Callback):
     """Keeps each new sample in the sweep's event log, for the next attempt."""
 
     events: EventLog
-    unrepeated: list[Point]
-
-    @classmethod
-    def of(cls, events: EventLog) -> Self:
-        return cls(events, [event["point"] for _, event in events.read() if event["type"] == "sample"])
+    unrepeated: list[Point]  # The samples of earlier attempts that this one has yet to start again.
 
     def on_trial_start(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
         if trial.config in self.unrepeated:

@@ -4,7 +4,7 @@ import logging
 import os
 import tempfile
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import partial
 from itertools import chain
 from typing import Any
@@ -15,10 +15,9 @@ from ray import tune
 from dpl_core.data.check.manifest import require_same_weights
 from dpl_core.errors import InputError, StoppedError, WorkError
 from dpl_core.plan.compile import Plan
-from dpl_core.plan.hardware import Hardware
-from dpl_core.spec.documents import validate
+from dpl_core.spec.documents import Document, validate
 from dpl_core.spec.sweep import Search, Sweep
-from dpl_core.store.files import read_json, replacing, write_json
+from dpl_core.store.files import replacing, write_json
 from dpl_core.store.leases import require_lease
 from dpl_core.store.pins import mark_finished, pin
 from dpl_core.sweeps.folder import Record, SweepFolder
@@ -28,7 +27,7 @@ from dpl_core.sweeps.table import build_table
 from dpl_core.sweeps.trials import Trial, identity, known_variants, label_of, trials_of
 from dpl_core.sweeps.workload import CheckedData, describe_workload, plan_variants, with_one_schedule
 from workers.attempt import Attempt
-from workers.nodes import checked_data, hardware_on_ray
+from workers.nodes import checked_data
 from workers.retries import MAX_TRIES
 from workers.search import Point, SampleLog, search_options, search_space, settings_at
 from workers.trial_runner import TrialRunner
@@ -49,12 +48,11 @@ def run_sweep(attempt: Attempt) -> None:
     for trial, *_ in variants:
         data.add(trial.job, attempt.data_roots, partial(checked_data, attempt=attempt))
         require_same_weights(trial.job, folder)
-    automatic = any(trial.job.preset == "auto" for trial, *_ in variants)
-    runner = TrialRunner(attempt, data, _first_hardware(attempt, folder) if automatic else None)
-    variants = with_one_schedule(variants, data, runner.known_hardware)
-    plans = plan_variants(variants, data, runner.known_hardware)
-    pin(runner.store, folder.path, (stage for plan in chain(*plans) for stage in plan.stages))
-    workload = describe_workload(sweep, variants, plans, runner.store)
+    runner = TrialRunner(attempt, data)
+    variants = with_one_schedule(variants, data, runner.hardware)
+    plans = plan_variants(variants, data, runner.hardware)
+    pin(attempt.store, folder.path, (stage for plan in chain(*plans) for stage in plan.stages))
+    workload = describe_workload(sweep, variants, plans, attempt.store)
     write_json(folder.workload, workload)
     folder.events.append("planned", **workload)
     logger.info("%s", workload["summary"])
@@ -68,40 +66,24 @@ def run_sweep(attempt: Attempt) -> None:
         _run_grid(sweep, runner, variants, list(chain(*plans)))
     _write_table(sweep, folder)
     # A failed trial keeps its checkpoints, for when the sweep is submitted again.
-    for each in (
-        folder,
-        *(folder.trial(record.id) for record in folder.records() if record.state != "failed"),
-    ):
-        mark_finished(runner.store, each.path)
+    finished = [folder.trial(record.id) for record in folder.records() if record.state != "failed"]
+    for each in (folder, *finished):
+        mark_finished(attempt.store, each.path)
 
 
 def _run_grid(sweep: Sweep, runner: TrialRunner, variants: list[list[Trial]], plans: list[Plan]) -> None:
-    folder = runner.folder
     # Seeds share nothing, so with those side by side the first trials need not wait for each other.
-    records = [_enrol(folder, trial) for trial in chain(*variants)]
+    records = [_enrol(runner.folder, trial) for trial in chain(*variants)]
     if unfinished := [record.id for record in records if record.state != "succeeded"]:
-        watcher = _TrialWatcher(sweep, folder, SweepProgress(sweep, folder, runner.store, plans))
         options = {"max_concurrent_trials": runner.attempt.placement.copies}
-        _tune(sweep, runner, {"trial": tune.grid_search(unfinished)}, options, [watcher])
+        _tune(sweep, runner, plans, {"trial": tune.grid_search(unfinished)}, options)
 
 
 def _run_search(sweep: Sweep, search: Search, runner: TrialRunner, example: Trial) -> None:
-    folder = runner.folder
-    samples, watcher = (
-        SampleLog.of(folder.events),
-        _TrialWatcher(sweep, folder, SweepProgress(sweep, folder, runner.store, [])),
-    )
-    options = search_options(
-        search, list(samples.unrepeated), example.job.seed, runner.attempt.placement.copies
-    )
-    _tune(sweep, runner, search_space(search, example.settings), options, [samples, watcher])
-
-
-def _first_hardware(attempt: Attempt, folder: SweepFolder) -> Hardware:
-    """Returns the hardware of the sweep's first attempt, so that `auto` chooses alike in every trial."""
-    if not folder.hardware.exists():
-        write_json(folder.hardware, asdict(hardware_on_ray(attempt, attempt.placement.workers)))
-    return Hardware(**read_json(folder.hardware))
+    events = runner.folder.events
+    earlier = [event["point"] for _, event in events.read() if event["type"] == "sample"]
+    options = search_options(search, earlier, example.job.seed, runner.attempt.placement.copies)
+    _tune(sweep, runner, [], search_space(search, example.settings), options, SampleLog(events, [*earlier]))
 
 
 def _trial(point: Point, runner: TrialRunner, sweep: Sweep) -> None:
@@ -162,8 +144,9 @@ class _TrialWatcher(tune.Callback):
 
 
 def _tune(
-    sweep: Sweep, runner: TrialRunner, space: Point, options: dict[str, Any], callbacks: list[Any]
+    sweep: Sweep, runner: TrialRunner, plans: list[Plan], space: Point, options: Document, *callbacks: Any
 ) -> None:
+    progress = SweepProgress(sweep, runner.folder, runner.attempt.store, plans)
     os.environ.update(_TUNE_ENVIRONMENT)
     ray.init(address="auto", ignore_reinit_error=True)
     # A trial only drives. With Tune's usual CPU it would keep that from its own workers.
@@ -180,7 +163,7 @@ def _tune(
             run_config=tune.RunConfig(
                 name=runner.attempt.id,
                 storage_path=scratch,
-                callbacks=callbacks,
+                callbacks=[*callbacks, _TrialWatcher(sweep, runner.folder, progress)],
                 failure_config=tune.FailureConfig(max_failures=MAX_TRIES),  # Of the trial's own process.
                 verbose=0,
             ),

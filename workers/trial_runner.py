@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import partial
 from statistics import fmean
 from typing import TypeVar
@@ -19,16 +19,16 @@ from dpl_core.run import JobRun, plan_job
 from dpl_core.spec.documents import validate
 from dpl_core.spec.job import Job
 from dpl_core.store.events import EventLog
+from dpl_core.store.files import read_json, write_json
 from dpl_core.store.folders import JobFolder
 from dpl_core.store.keys import with_inputs
 from dpl_core.store.leases import require_lease
-from dpl_core.store.stages import Store
 from dpl_core.sweeps.folder import Record, SweepFolder
 from dpl_core.sweeps.workload import CheckedData
 from workers.attempt import Attempt
 from workers.failures import logged_failure
 from workers.logs import log_to
-from workers.nodes import checked_data
+from workers.nodes import checked_data, hardware_on_ray
 from workers.retries import RetryBudget
 from workers.stalls import ending_if_stalled
 from workers.train import complete_on_ray
@@ -43,19 +43,16 @@ Answer = TypeVar("Answer")
 class TrialRunner:
     attempt: Attempt
     data: CheckedData
-    hardware: Hardware | None  # Only `auto` asks for it.
 
     @property
     def folder(self) -> SweepFolder:
         return SweepFolder(self.attempt.folder, self.attempt.own.lease)
 
-    @property
-    def store(self) -> Store:
-        return Store(self.attempt.store)
-
-    def known_hardware(self) -> Hardware:
-        assert self.hardware
-        return self.hardware
+    def hardware(self) -> Hardware:
+        """Returns the hardware of the sweep's first attempt, so that `auto` chooses alike in every trial."""
+        if not (file := self.folder.hardware).exists():
+            write_json(file, asdict(hardware_on_ray(self.attempt, self.attempt.placement.workers)))
+        return Hardware(**read_json(file))
 
     def run_whole(self, record: Record) -> None:
         with self._running([record]):
@@ -98,7 +95,7 @@ class TrialRunner:
             # Nothing has checked the paths of a sample that the search drew.
             self.data.add(job, self.attempt.data_roots, partial(checked_data, attempt=self.attempt))
             require_same_weights(job, self.folder)
-            return plan_job(job, self.data.of(job), self.store, folder, self.known_hardware)
+            return plan_job(job, self.data.of(job), self.attempt.store, folder, self.hardware)
 
         return with_retries(self.attempt, folder, plan)
 
@@ -108,7 +105,7 @@ class TrialRunner:
         with_retries(
             self.attempt, run.folder, partial(complete_on_ray, run, self.attempt, with_inputs(stages))
         )
-        scores = [score_of(run.plan, self.store, stage)["miou"] for stage in stages]
+        scores = [score_of(run.plan, self.attempt.store, stage)["miou"] for stage in stages]
         self.folder.update(record.id, validation=scores)
         return max(scores)
 

@@ -19,7 +19,7 @@ from dpl_core.training.distributed import ProcessGroup
 from workers.attempt import Attempt
 from workers.failures import logged_failure
 from workers.logs import log_to
-from workers.nodes import require_assigned_gpu, require_data_files, require_own_files
+from workers.nodes import require_assigned_gpu, require_files
 
 
 def compute_stages(run: JobRun, stages: Sequence[Stage], attempt: Attempt, scratch: Path) -> None:
@@ -27,8 +27,7 @@ def compute_stages(run: JobRun, stages: Sequence[Stage], attempt: Attempt, scrat
     context = ray.train.get_context()
     rank, size = context.get_world_rank(), context.get_world_size()
     try:
-        require_own_files([scratch, run.store.leases])
-        require_data_files(run.plan.job, run.plan.data)
+        require_files(run.plan, [scratch, run.store.leases])
         log_to(run.folder.log)
         logging.getLogger("dpl_core").setLevel(logging.ERROR if rank else logging.INFO)
         gpus, node = [str(gpu) for gpu in ray.get_gpu_ids()], ray.util.get_node_ip_address()

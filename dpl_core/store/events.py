@@ -24,7 +24,7 @@ class EventLog:
     lease: Lease | None = None  # Of the attempt that writes. Without it, nothing more is appended.
     listener: Callable[[Event], None] | None = None
 
-    def append(self, kind: str, **details: Any) -> Event:
+    def append(self, kind: str, **details: Any) -> None:
         require_lease(self.lease)
         event = {"type": kind, "time": time.time(), **details}
         self.path.parent.mkdir(parents=True, exist_ok=True)
@@ -35,7 +35,6 @@ class EventLog:
             stream.write(f"\n{json.dumps(event, allow_nan=False)}\n".encode())
         if self.listener:
             self.listener(event)
-        return event
 
     def report_progress(
         self, stage: str, fraction: float, step: int = 0, steps: int = 1, **details: Any

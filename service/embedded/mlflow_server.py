@@ -2,8 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 
 from dpl_core.errors import InputError
 from service.embedded.processes import LOOPBACK, Server, free_port, running
@@ -14,8 +13,7 @@ from workers.telemetry import TELEMETRY_OFF
 USUAL_PORT = 5050
 
 
-@contextmanager
-def mlflow_server(settings: Settings, token: str, link_key: str) -> Iterator[Server]:
+def mlflow_server(settings: Settings, token: str, link_key: str) -> AbstractContextManager[Server]:
     """Runs an MLflow server that asks for `token`. A browser can also sign in with `link_key`."""
     folder = settings.home / "mlflow"
     folder.mkdir(exist_ok=True)
@@ -39,5 +37,4 @@ def mlflow_server(settings: Settings, token: str, link_key: str) -> Iterator[Ser
         "PATH": str(folder),  # It would call Docker at start, if it found it.
     }
     url, secrets = f"http://{LOOPBACK}:{port}", {"DPL_TOKEN": token, LINK_KEY: link_key}
-    with running(Server("MLflow", url, "/health", command, environment, folder, secrets=secrets)) as server:
-        yield server
+    return running(Server("MLflow", url, "/health", command, environment, folder, secrets=secrets))

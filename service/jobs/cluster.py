@@ -1,6 +1,7 @@
 """A Ray cluster, through the REST API of its dashboard."""
 
 import shlex
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -20,7 +21,6 @@ Node = dict[str, float]  # `CPU` and `GPU`, as the node declares them.
 @dataclass(frozen=True)
 class Cluster:
     http: httpx.Client
-    python: str
     embedded: bool  # Whether it is the service's own Ray, on one machine that no node can join.
 
     def nodes(self) -> list[Node]:
@@ -36,7 +36,8 @@ class Cluster:
         return [{kind: total.get(kind, 0) for kind in ("CPU", "GPU")} for total in totals]
 
     def submit(self, attempt_id: str, attempt_file: Path) -> None:
-        entrypoint = shlex.join([self.python, "-m", "workers.driver", str(attempt_file)])
+        python = sys.executable if self.embedded else "python"
+        entrypoint = shlex.join([python, "-m", "workers.driver", str(attempt_file)])
         request = {
             "submission_id": attempt_id,
             "entrypoint": entrypoint,
@@ -78,8 +79,6 @@ def trouble(error: httpx.HTTPError) -> str:
     return f"answers {status} (check DPL_RAY_URL, and the log of Ray's dashboard)"
 
 
-def connect(url: str, token: str | None, *, python: str, embedded: bool) -> Cluster:
+def connect(url: str, token: str | None, *, embedded: bool) -> Cluster:
     headers = {"Authorization": f"Bearer {token}"} if token else {}
-    return Cluster(
-        httpx.Client(base_url=url, headers=headers, timeout=15, trust_env=not embedded), python, embedded
-    )
+    return Cluster(httpx.Client(base_url=url, headers=headers, timeout=15, trust_env=not embedded), embedded)

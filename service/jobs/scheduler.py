@@ -112,21 +112,17 @@ class Scheduler:
 
     def _attempt(self, job: JobRow, placement: Placement, nodes: Sequence[Node]) -> Attempt:
         settings, attempt_id = self.settings, f"dpl-{job.id}-{job.attempts + 1}-{uuid.uuid4().hex[:6]}"
-        kind = KINDS[job.kind]
-        wants_two = kind.has_parallel_branches and kind.resources(job.document).side_by_side
         return Attempt(
             id=attempt_id,
-            entry_point=kind.entry_point,
+            entry_point=KINDS[job.kind].entry_point,
             document=job.document,
             placement=placement,
             folder=settings.job_folder(job.id).path,
             own=settings.attempt_folder(job.id, attempt_id),
-            store=settings.store.root,
+            store=settings.store,
             data_roots=settings.data_root,
             single_machine=self.cluster.embedded,
-            side_by_side=wants_two
-            and placement.device != "mps"
-            and not shortfall(placement.doubled(), nodes),
+            side_by_side=placement.device != "mps" and not shortfall(placement.doubled(), nodes),
             heartbeat_seconds=settings.heartbeat_seconds,
             stall_seconds=settings.stall_seconds,
         )
@@ -135,10 +131,8 @@ class Scheduler:
         self, attempt: AttemptRow, nodes: Sequence[Node], reservations: list[Placement]
     ) -> None:
         """Grants an attempt's request for a second set of workers, if no other job needs the resources."""
-        folder, wanted = (
-            self.settings.attempt_folder(attempt.job_id, attempt.id),
-            Placement(**attempt.placement),
-        )
+        folder = self.settings.attempt_folder(attempt.job_id, attempt.id)
+        wanted = Placement(**attempt.placement)
         with suppress(FileNotFoundError):  # Another controller has answered.
             if contention(wanted, nodes, reservations):
                 folder.request.unlink()

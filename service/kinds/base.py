@@ -28,7 +28,6 @@ class Kind(ABC):
     show_result: ClassVar[str | None] = None  # The CLI calls this with the result and the job's folder.
 
     is_listed: ClassVar[bool] = True  # Whether `dpl jobs` lists it.
-    has_parallel_branches: ClassVar[bool] = False  # Whether it may ask for a second set of workers.
 
     @property
     def route(self) -> str:

@@ -19,7 +19,6 @@ class JobKind(Kind):
     entry_point = "workers.job:drive_job"
     mirror: ClassVar[str | None] = "workers.tracking.job:JobMirror"
     show_result = "service.cli.terminal:show_result"
-    has_parallel_branches = True
 
     def checked(self, submitted: Document, data_roots: Sequence[Path]) -> Document:
         job = resolve_job(submitted)

@@ -12,7 +12,6 @@ class PlanKind(JobKind):
     mirror = None
     show_result = "service.cli.terminal:show_plan"
     is_listed = False
-    has_parallel_branches = False
 
     def reservation(self, document: Document, asked: Placement, room: int) -> Placement:
         return asked.model_copy(update={"workers": 1})

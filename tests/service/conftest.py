@@ -20,7 +20,7 @@ def database_url(request, tmp_path):
 def context(tmp_path, scenes, database_url):
     """A service's context with a real database, and no Ray or MLflow behind it."""
     nobody = f"http://127.0.0.1:{free_port()}"
-    cluster, database = connect(nobody, None, python="python", embedded=True), open_database(database_url)
+    cluster, database = connect(nobody, None, embedded=True), open_database(database_url)
     settings = Settings(home=tmp_path / "home", data_root=[scenes, tmp_path / "data"], max_queued=8)
     settings.home.mkdir()
     yield Context(settings, database, cluster, nobody, "secret")

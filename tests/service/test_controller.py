@@ -58,7 +58,7 @@ def controller(api, context, monkeypatch):
     clock = SimpleNamespace(skipped=0, monotonic=lambda: time.monotonic() + clock.skipped)
     monkeypatch.setattr(background, "time", clock)
     with recording_ray(HEAD, GPU_NODE, GPU_NODE) as ray:
-        cluster = connect(ray.url, None, python="python", embedded=False)
+        cluster = connect(ray.url, None, embedded=False)
         reconciler = Reconciler(context.database, cluster, context.settings)
         yield Controller(api, context.settings.home, ray, reconciler, clock)
 

@@ -43,7 +43,7 @@ def test_a_new_kind_is_submitted_launched_listed_and_downloaded(context, monkeyp
     toy_id = api.post("/v1/toys", json={"name": "first"}).json()["id"]
 
     with recording_ray({"CPU": 4}) as ray:
-        cluster = connect(ray.url, None, python="python", embedded=False)
+        cluster = connect(ray.url, None, embedded=False)
         reconciler = Reconciler(context.database, cluster, context.settings)
         reconciler.tick()
         [attempt] = ray.running()

@@ -8,6 +8,7 @@ from queue import SimpleQueue
 import pytest
 
 from dpl_core.errors import StoppedError, WorkError
+from dpl_core.store.stages import Store
 from workers import stalls
 from workers.attempt import STALLED, Attempt, AttemptFolder, Placement
 from workers.trial_runner import with_retries
@@ -23,7 +24,7 @@ def attempt(tmp_path):
         placement=Placement(device="cpu", workers=1, cpus=1),
         folder=tmp_path,
         own=AttemptFolder(tmp_path),
-        store=tmp_path,
+        store=Store(tmp_path),
         data_roots=(),
         single_machine=True,
         side_by_side=False,
