@@ -7,6 +7,7 @@ import hashlib
 import os
 import socket
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from filelock import BaseFileLock, FileLock
@@ -26,7 +27,7 @@ class Pin(BaseModel):
     finished: bool = False
 
     def is_kept(self, store: Store) -> bool:
-        """Whether the job still exists. Another machine's folder outside the home is taken to."""
+        """Whether the job still exists, which is assumed for another machine's folder outside the home."""
         elsewhere = Path(self.folder).is_absolute() and self.host != socket.gethostname()
         return elsewhere or (store.root.parent / self.folder).exists()
 
@@ -49,7 +50,9 @@ def unpin(store: Store, folder: Path) -> None:
 
 
 def read_pins(store: Store) -> Iterator[tuple[Path, Pin]]:
-    return ((file, Pin(**read_json(file))) for file in store.root.glob("holds/[!.]*.json"))
+    for file in store.root.glob("holds/[!.]*.json"):
+        with suppress(FileNotFoundError):  # The service has just unpinned a deleted job.
+            yield file, Pin(**read_json(file))
 
 
 def pins_locked(store: Store) -> BaseFileLock:

@@ -3,7 +3,7 @@ import shutil
 import pytest
 
 from dpl_core.store.garbage import find_garbage, remove_garbage
-from dpl_core.store.pins import mark_finished, pin
+from dpl_core.store.pins import mark_finished, pin, read_pins, unpin
 from dpl_core.store.stages import Store
 from tests.helpers import dpl, plan_of, scene_job, write_job
 
@@ -95,3 +95,12 @@ def test_a_run_on_another_machine_keeps_its_stages_though_its_folder_is_not_seen
     monkeypatch.setattr("socket.gethostname", lambda: "another")
     collect(store)
     assert stored(store) == keys(plans["one"])
+
+
+def test_a_job_that_is_unpinned_while_the_pins_are_read_is_left_out(jobs, tmp_path):
+    store, plans = jobs
+    pins = read_pins(store)
+    next(pins)
+    for name in plans:
+        unpin(store, tmp_path / "home/jobs" / name)
+    assert list(pins) == []
