@@ -73,7 +73,7 @@ class JobRun:
         self.compute(ProcessGroup(torch.device("cpu")), stages)  # Only reports what was found in the store.
 
     def compute(self, group: ProcessGroup, stages: Sequence[Stage]) -> None:
-        """One worker's part in computing the stages, as far as no other job is at work on them."""
+        """Computes the stages on one worker of a group, up to the first that another job is computing."""
         job, events = self.plan.job, self.folder.events
         emit = events.append if group.is_main else lambda *_, **__: None
         missing = [stage for stage in self.plan.stages if not self.store.has(stage)]
@@ -110,7 +110,7 @@ class JobRun:
 
     @property
     def _owner(self) -> str:
-        """Stage leases belong to the job, so a new attempt has those of a dead one without waiting."""
+        """Stage leases belong to the job, so a new attempt takes over those of a dead one without waiting."""
         return hashlib.sha256(os.fsencode(self.folder.path)).hexdigest()
 
 
@@ -122,7 +122,7 @@ def run_job(
     train: Callable[[JobRun], None],
     roots: Roots = None,
 ) -> Result:
-    """`hardware` describes one worker, for `auto`. `train` completes the stages, as `train_here` does."""
+    """Runs a job. `hardware` describes a worker, for `auto`; `train` is `train_here` or `train_on_ray`."""
     run = plan_job(job, fixed_data(job, folder, roots, check_progress(folder)), store, folder, hardware)
     train(run)
     return run.conclude()

@@ -18,7 +18,7 @@ OUTCOME = "attempt_ended"  # The event with `attempt` and `error`, which is null
 DISK_FULL = os.EX_IOERR
 HOME_UNSEEN = os.EX_CONFIG
 STALLED = os.EX_TEMPFAIL
-MOUNT = "Every Ray node needs the data roots and DPL_HOME at the same paths as the service."
+MOUNT_ADVICE = "Every Ray node needs the data roots and DPL_HOME at the same paths as the service."
 
 
 class Placement(BaseModel):
@@ -66,6 +66,7 @@ class AttemptFolder:
 
     @property
     def grant(self) -> Path:
+        """Exists while the attempt has a second set of workers. The driver removes it to give them back."""
         return self.path / "grant"
 
 
@@ -78,16 +79,16 @@ class Attempt(BaseModel):
     entry_point: str  # The function that the driver calls with this attempt, as `module:name`.
     document: dict[str, Any]
     placement: Placement
-    folder: Path
+    folder: Path  # The job's folder, which all its attempts share.
     own: AttemptFolder
     store: Store
     data_roots: tuple[Path, ...]
-    single_machine: bool
+    single_machine: bool  # Whether it runs on the service's embedded Ray.
     side_by_side: bool  # Whether the cluster is large enough for a second set of workers.
     heartbeat_seconds: float
     stall_seconds: float
 
-    def grant(self) -> None:
+    def prepare(self) -> None:
         """Writes the attempt's file for its driver, and gives it the lease."""
         write_json(self.own.file, self.model_dump(mode="json"))
         self.own.lease.acquire()

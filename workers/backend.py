@@ -20,6 +20,7 @@ class OneMachineConfig(BackendConfig):
 
 
 def work(config: dict[str, Any]) -> None:
+    """The function that Ray Train calls on each worker."""
     from workers.worker import compute_stages
 
     compute_stages(**config)

@@ -10,7 +10,7 @@ from dpl_core.errors import OUT_OF_MEMORY, UNEXPECTED, InputError, InterruptionE
 logger = logging.getLogger(__name__)
 
 # How torch says that a worker's peer, loader process or GPU has died.
-PASSING = ("gloo/transport", "DataLoader worker (pid", "ECC error")
+DEATH_SIGNS = ("gloo/transport", "DataLoader worker (pid", "ECC error")
 NO_NODE = "no node had room for its workers within DPL_STALL_SECONDS (see `ray status`, and DPL_AUTOSCALE)"
 
 
@@ -28,7 +28,7 @@ def _on_ray(error: Exception) -> Exception | None:
         return WorkError(OUT_OF_MEMORY)
     if isinstance(error, RayError | ConnectionError):
         return InterruptionError(f"Ray failed under the job ({type(error).__name__})")
-    if type(error).__name__.startswith("Dist") or any(sign in str(error) for sign in PASSING):
+    if type(error).__name__.startswith("Dist") or any(sign in str(error) for sign in DEATH_SIGNS):
         return InterruptionError(f"a training worker was cut off ({str(error).strip()[:300]})")
     return None
 

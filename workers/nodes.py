@@ -20,7 +20,7 @@ from dpl_core.plan.hardware import Hardware
 from dpl_core.run import check_progress
 from dpl_core.spec.job import Job
 from dpl_core.training.devices import hardware_of, local_device
-from workers.attempt import MOUNT, Attempt, Placement
+from workers.attempt import MOUNT_ADVICE, Attempt, Placement
 
 Answer = TypeVar("Answer")
 
@@ -33,7 +33,9 @@ def checked_data(job: Job, attempt: Attempt) -> JobData:
 def require_paths_on_this_node(job: Job, attempt: Attempt) -> None:
     """Names a node that lacks paths which the service saw at submission."""
     if not attempt.single_machine and (problems := path_problems(job, attempt.data_roots)):
-        raise InputError(*(f"on node {socket.gethostname()}, {problem}" for problem in problems), MOUNT)
+        raise InputError(
+            *(f"on node {socket.gethostname()}, {problem}" for problem in problems), MOUNT_ADVICE
+        )
 
 
 def on_a_worker(attempt: Attempt, activity: str, work: Callable[[torch.device], Answer]) -> Answer:
@@ -78,4 +80,4 @@ def require_files(plan: Plan, written: Iterable[Path]) -> None:
     for path, mode in modes.items():
         if not is_accessible(path, mode):
             node = f"{socket.gethostname()} ({ray.util.get_node_ip_address()})"
-            raise WorkError(f"node {node} cannot use {path}. {MOUNT}")
+            raise WorkError(f"node {node} cannot use {path}. {MOUNT_ADVICE}")

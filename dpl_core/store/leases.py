@@ -38,7 +38,7 @@ class Lease:
 
     @contextmanager
     def renewing(self) -> Iterator[None]:
-        """Renews the lease in the background, and gives it up at the end. Both work on a full disk."""
+        """Renews the lease in the background, and gives it up at the end. Neither needs free disk space."""
         self._renew()
         try:
             with repeating(self._renew, RENEWAL_SECONDS):

@@ -13,7 +13,7 @@ from prometheus_client.core import GaugeMetricFamily
 from sqlalchemy import func, select
 
 from service.api.context import Context, Service
-from service.jobs.attempts import held_by, open_attempts
+from service.jobs.attempts import open_attempts, reservation_of
 from service.jobs.database import OUTAGES
 from service.jobs.tables import UNMIRRORED, JobRow, State
 from service.kinds import KINDS
@@ -74,7 +74,7 @@ class _Readings:
         attempts = open_attempts(self.service.database)
         struggling = sum(attempt.job.interruptions > 1 for attempt in attempts)
         yield GaugeMetricFamily("dpl_jobs_struggling", "Jobs interrupted again with no progress", struggling)
-        totals = [held_by(attempt, self.service.settings).total() for attempt in attempts]
+        totals = [reservation_of(attempt, self.service.settings).total() for attempt in attempts]
         held = GaugeMetricFamily(
             "dpl_resources_held", "Resources that running jobs have reserved", labels=["resource"]
         )

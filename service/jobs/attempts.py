@@ -32,7 +32,8 @@ def open_attempts(database: Database) -> list[AttemptRow]:
         return list(session.scalars(query))
 
 
-def held_by(attempt: AttemptRow, settings: Settings) -> Placement:
+def reservation_of(attempt: AttemptRow, settings: Settings) -> Placement:
+    """Returns what is reserved for an attempt, with any second set of workers that it was granted."""
     placement, folder = Placement(**attempt.placement), settings.attempt_folder(attempt.job_id, attempt.id)
     return placement.doubled() if folder.grant.exists() else placement
 
@@ -79,6 +80,7 @@ class Follower:
             raise unreachable
 
     def _follow(self, attempt: AttemptRow, unrenewed: float) -> None:
+        """Asks Ray about an attempt, and then stops it, submits it, concludes it or leaves it to run."""
         on_ray = self.cluster.look_up(attempt.id)
         status = on_ray["status"] if on_ray else None
         silence = min(unrenewed, self.timers[attempt.id].status.seconds(status))

@@ -8,7 +8,7 @@ from dpl_core.store.events import Event, EventLog
 from service.jobs import transitions
 from service.jobs.database import Database
 from service.jobs.tables import AttemptRow, JobRow, State
-from workers.attempt import DISK_FULL, HOME_UNSEEN, MOUNT, OUTCOME, STALLED
+from workers.attempt import DISK_FULL, HOME_UNSEEN, MOUNT_ADVICE, OUTCOME, STALLED
 from workers.retries import RetryBudget
 
 GOES_ON = "the job goes on from its last checkpoint"
@@ -51,7 +51,7 @@ def error_from_ray(on_ray: dict[str, Any] | None) -> dict[str, str]:
     if status == DISK_FULL:
         return {"kind": "work", "message": FULL_DISK}
     if status == HOME_UNSEEN:
-        return {"kind": "work", "message": f"{said}. {MOUNT}"}
+        return {"kind": "work", "message": f"{said}. {MOUNT_ADVICE}"}
     if on_ray["status"] == "RUNNING":
         return {"kind": "interruption", "message": "its heartbeat stopped, though Ray says that it runs"}
     if on_ray["status"] == "PENDING":

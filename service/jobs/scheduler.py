@@ -16,7 +16,7 @@ from sqlalchemy import select
 
 from dpl_core.background import IdleTimer
 from service.jobs import transitions
-from service.jobs.attempts import held_by, open_attempts
+from service.jobs.attempts import open_attempts, reservation_of
 from service.jobs.cluster import Cluster, Node, trouble
 from service.jobs.database import Database
 from service.jobs.placement import contention, place_job, shortfall
@@ -56,7 +56,7 @@ class Scheduler:
                 self._wait(job, f"the Ray cluster, which {trouble(error)}", self.settings.stall_seconds)
             raise
         nodes = self.settings.autoscaled_nodes() or alive
-        reservations = [held_by(attempt, self.settings) for attempt in attempts]
+        reservations = [reservation_of(attempt, self.settings) for attempt in attempts]
         unfinished = {attempt.job_id for attempt in attempts}
         for job in queue:
             placement = place_job(job, nodes)
@@ -100,7 +100,7 @@ class Scheduler:
         """Grants the lease before it records the attempt, so that no grant can follow a revocation."""
         attempt = self._attempt(job, placement, nodes)
         try:
-            attempt.grant()
+            attempt.prepare()
         except OSError as error:
             shutil.rmtree(attempt.own.path, ignore_errors=True)
             self._wait(
