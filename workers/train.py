@@ -42,9 +42,17 @@ def _fit(run: JobRun, attempt: Attempt, stages: Sequence[Stage]) -> None:
         repeating(partial(_report_late_start, run, attempt), attempt.heartbeat_seconds),
     ):
         ray.init(address="auto", ignore_reinit_error=True)
+        # Train's controller unpickles this too. A `JobRun` would make it import torch.
+        config = {
+            "plan": run.plan,
+            "folder": run.folder,
+            "stages": stages,
+            "attempt": attempt,
+            "scratch": scratch,
+        }
         trainer = DataParallelTrainer(
             work,
-            train_loop_config={"run": run, "stages": stages, "attempt": attempt, "scratch": Path(scratch)},
+            train_loop_config=config,
             backend_config=OneMachineConfig() if attempt.single_machine else TorchConfig(),
             scaling_config=ray.train.ScalingConfig(
                 num_workers=placement.workers,

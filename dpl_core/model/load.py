@@ -28,8 +28,9 @@ from dpl_core.store.models import (
 )
 from dpl_core.training.devices import local_device
 
-# An image with over this many times the pixels of the largest target image may be a mosaic of such images.
-MOSAIC_AREA = 16
+# An image may be a mosaic if it has this many times the pixels of the largest target image. Up to full HD,
+# another camera is far more likely, and the second limit holds.
+MOSAIC_AREA, MOSAIC_AREA_UP_TO_FULL_HD = 16, 100
 MOSAIC_AREA_OF_WORKING_SIZE = 256  # For a model that does not know its target images' size.
 
 
@@ -107,11 +108,9 @@ class Model:
     def _refuse_possible_mosaic(self, own: tuple[int, int], working: tuple[int, int]) -> None:
         """Asks for the scale of a huge image: if it is a mosaic, shrinking it would lose its objects."""
         size, largest, area = self.description.size, self.description.largest_image, math.prod(own)
-        if not size or area <= 2 * math.prod(working):
-            return
-        if area <= (
-            MOSAIC_AREA * math.prod(largest) if largest else MOSAIC_AREA_OF_WORKING_SIZE * math.prod(size)
-        ):
+        factor = MOSAIC_AREA if area > 1920 * 1080 else MOSAIC_AREA_UP_TO_FULL_HD
+        factor = factor if largest else MOSAIC_AREA_OF_WORKING_SIZE
+        if not size or area <= 2 * math.prod(working) or area <= factor * math.prod(largest or size):
             return
         as_trained = f"{math.sqrt(math.prod(size) / math.prod(largest)):.3g}" if largest else "S"
         as_one_view = math.sqrt(math.prod(working) / area)

@@ -91,12 +91,14 @@ def test_predict_never_overwrites_images_or_true_labels(model, scenes, tmp_path,
 
 def test_a_mosaic_needs_its_scale_and_is_then_seen_as_its_parts_were(model, scenes, tmp_path, capsys):
     loaded, part = load_model(model, "cpu"), photo(scenes, (192, 128))
-    mosaic, expected = np.tile(part, (4, 4, 1)), np.tile(loaded.predict(part), (4, 4))
+    mosaic, expected = np.tile(part, (8, 8, 1)), np.tile(loaded.predict(part), (8, 8))
     outcome = dpl(capsys, "predict", model, save(tmp_path / "a/mosaic.png", mosaic), "--out", tmp_path / "b")
     assert outcome.status == 2
     assert "mosaic.png" in outcome.err
-    assert "--scale 0.125 if it shows as much as one of them did, or --scale 0.782 if" in outcome.err
-    as_parts, as_one_view = ((loaded.predict(mosaic, scale=each) == expected).mean() for each in (0.5, 0.125))
+    assert "--scale 0.0625 if it shows as much as one of them did, or --scale 0.782 if" in outcome.err
+    as_parts, as_one_view = (
+        (loaded.predict(mosaic, scale=each) == expected).mean() for each in (0.5, 0.0625)
+    )
     assert as_parts > as_one_view + 0.1
 
 
