@@ -19,6 +19,7 @@ from torch import Tensor, nn
 
 from dpl_core.limits import IGNORE
 from dpl_core.networks.building import build_segmenter
+from dpl_core.networks.cyclegan import InstanceNorm, ResidualGenerator, normalised_patch_discriminator
 from dpl_core.networks.discriminators import output_discriminator
 from dpl_core.networks.weights import load_weights
 from dpl_core.plan.stages import TrainSegmenter, TrainTranslator
@@ -40,50 +41,23 @@ class DeepLab(nn.Module):
         return sum(others, first)
 
 
-class _Residual(nn.Sequential):
-    def forward(self, maps: Tensor) -> Tensor:
-        return maps + super().forward(maps)
-
-
 class Generator(nn.Module):
     """CycleGAN's generator, for images in [-1, 1]."""
 
     def __init__(self, width: int) -> None:
         super().__init__()
-
-        def reflected(inputs: int, outputs: int, side: int) -> nn.Conv2d:
-            return nn.Conv2d(inputs, outputs, side, padding=side // 2, padding_mode="reflect")
-
-        def unit(layer: nn.Conv2d | nn.ConvTranspose2d) -> list[nn.Module]:
-            return [layer, nn.InstanceNorm2d(layer.out_channels), nn.ReLU(inplace=True)]
-
-        wide = 4 * width
-        self.layers = nn.Sequential(
-            *unit(reflected(3, width, 7)),
-            *unit(nn.Conv2d(width, 2 * width, 3, 2, 1)),
-            *unit(nn.Conv2d(2 * width, wide, 3, 2, 1)),
-            *(
-                _Residual(*unit(reflected(wide, wide, 3)), *unit(reflected(wide, wide, 3))[:2])
-                for _ in range(9)
-            ),
-            *unit(nn.ConvTranspose2d(wide, 2 * width, 3, 2, 1, output_padding=1)),
-            *unit(nn.ConvTranspose2d(2 * width, width, 3, 2, 1, output_padding=1)),
-            reflected(width, 3, 7),
-        )
+        self.layers = _with_stock_norms(ResidualGenerator(width).layers)
 
     def forward(self, images: Tensor) -> Tensor:
         return self.layers(images).tanh()
 
 
-def patch_gan(width: int) -> nn.Sequential:
-    layers: list[nn.Module] = [nn.Conv2d(3, width, 4, 2, 1), nn.LeakyReLU(0.2, inplace=True)]
-    for (inputs, outputs), stride in zip(pairwise(width * 2**n for n in range(4)), (2, 2, 1), strict=True):
-        layers += [
-            nn.Conv2d(inputs, outputs, 4, stride, 1),
-            nn.InstanceNorm2d(outputs),
-            nn.LeakyReLU(0.2, True),
-        ]
-    return nn.Sequential(*layers, nn.Conv2d(8 * width, 1, 4, 1, 1))
+def _with_stock_norms(network: nn.Module) -> nn.Module:
+    """Puts torch's own instance norm in place of the product's faster one."""
+    for (_, convolution), (name, layer) in pairwise(list(network.named_modules())):
+        if isinstance(layer, InstanceNorm):
+            network.set_submodule(name, nn.InstanceNorm2d(convolution.out_channels))
+    return network
 
 
 class SegmenterStep(nn.Module):
@@ -117,17 +91,20 @@ class SegmenterStep(nn.Module):
             loss = losses[side] = F.cross_entropy(logits[side], labels, ignore_index=IGNORE)
             if side == "target":
                 with _fixed(self.discriminator):
-                    losses["adversarial"] = self.adversarial.weight * self._judged(logits[side], 0)
+                    losses["adversarial"] = self.adversarial.weight * self._domain_loss(logits[side], 0)
                 loss = loss + losses["adversarial"]
             loss.backward()
-        on_each = self._judged(logits["source"].detach(), 0), self._judged(logits["target"].detach(), 1)
+        on_each = (
+            self._domain_loss(logits["source"].detach(), 0),
+            self._domain_loss(logits["target"].detach(), 1),
+        )
         losses["discriminator"] = (on_each[0] + on_each[1]) / 2
         losses["discriminator"].backward()
         for optimizer in self.optimizers:
             optimizer.step()
         return losses
 
-    def _judged(self, logits: Tensor, domain: int) -> Tensor:
+    def _domain_loss(self, logits: Tensor, domain: int) -> Tensor:
         scores = self.discriminator(logits.softmax(1))
         return F.binary_cross_entropy_with_logits(scores, torch.full_like(scores, domain))
 
@@ -143,7 +120,9 @@ class TranslatorStep(nn.Module):
         self.generators = nn.ModuleDict(
             {way: Generator(width) for way in ("source_to_target", "target_to_source")}
         )
-        self.discriminators = nn.ModuleDict({domain: patch_gan(width) for domain in weights})
+        self.discriminators = nn.ModuleDict(
+            {domain: _with_stock_norms(normalised_patch_discriminator(width)) for domain in weights}
+        )
         self.segmenters = nn.ModuleDict(
             {domain: DeepLab(architecture, file) for domain, file in weights.items()}
         )
