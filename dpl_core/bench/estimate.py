@@ -5,7 +5,7 @@ import resource
 import sys
 import tempfile
 import time
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from math import prod
 from pathlib import Path
 from typing import Any
@@ -28,10 +28,9 @@ from dpl_core.store.folders import JobFolder
 from dpl_core.store.keys import Stage
 from dpl_core.store.stages import Store
 from dpl_core.tasks.inputs import feature_cache, frozen_segmenter
-from dpl_core.tasks.progress import RunProgress, StageProgress
 from dpl_core.tasks.runner import run_stage
 from dpl_core.training.batches import loader_processes
-from dpl_core.training.checkpoints import KEPT, CheckpointInterval
+from dpl_core.training.checkpoints import KEPT
 from dpl_core.training.devices import training_precision
 from dpl_core.training.distributed import ProcessGroup
 
@@ -50,14 +49,6 @@ class Cost:
 
     def __mul__(self, factor: float) -> "Cost":
         return Cost(self.seconds * factor, self.bytes * factor)
-
-
-@dataclass
-class _Stopwatch(StageProgress):
-    marks: list[float] = field(default_factory=list)
-
-    def step(self, done: int, total: int, curve: Any = ()) -> None:
-        self.marks.append(time.monotonic())
 
 
 def is_quick(job: Job, device: torch.device) -> bool:
@@ -152,11 +143,11 @@ def _cost_group(stage: Stage) -> tuple[Any, ...]:
 
 def _profile(stage: Stage, store: Store, group: ProcessGroup) -> tuple[Cost, Cost]:
     """Runs a stage, and returns its fixed cost and the cost of each unit of its work."""
-    watch = _Stopwatch(RunProgress(lambda *_, **__: None, [stage], set()), stage)
-    run_stage(stage, store, group, watch, CheckpointInterval(float("inf"), 10 * STEPS))
-    seconds = time.monotonic() - watch.started
-    passes = np.split(np.array(watch.marks), 2 if isinstance(stage, Label) else 1)
-    working = sum(map(_steady_seconds, passes)) if len(passes[0]) > 1 else seconds * bool(watch.marks)
+    started, marks = time.monotonic(), []
+    run_stage(stage, store, group, report=lambda *_: marks.append(time.monotonic()))
+    seconds = time.monotonic() - started
+    passes = np.split(np.array(marks), 2 if isinstance(stage, Label) else 1)
+    working = sum(map(_steady_seconds, passes)) if len(passes[0]) > 1 else seconds * bool(marks)
     folder = store.folder(stage.key)
     per_image = sum(map(size_of, folder.glob("*.png"))) if isinstance(stage, Translate | Label) else 0
     fixed = Cost(max(0, seconds - working), size_of(folder) - per_image)

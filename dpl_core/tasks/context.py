@@ -1,12 +1,14 @@
 """What a task is given besides its stage."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 from dpl_core.store.stages import Store
-from dpl_core.tasks.progress import StageProgress
 from dpl_core.training.checkpoints import Checkpoints
 from dpl_core.training.distributed import ProcessGroup
+
+Report = Callable[..., None]  # Called as report(done, total), and with the loss curve in a training.
 
 
 @dataclass(frozen=True)
@@ -16,5 +18,5 @@ class StageContext:
     store: Store
     group: ProcessGroup
     draft: Path  # The folder that all workers write to, which is published when the task returns.
-    progress: StageProgress
+    report: Report
     checkpoints: Checkpoints

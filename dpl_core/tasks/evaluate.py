@@ -35,7 +35,7 @@ def evaluate(stage: Evaluate, context: StageContext) -> Summary:
         counts = confusion_matrix(labels, predict(index, size_of(labels)), classes)
         confusion += counts
         per_image[index] = overlaps(counts)
-        context.progress.step(done, len(shard))
+        context.report(done, len(shard))
 
     confusion = group.all_reduce(torch.from_numpy(confusion)).numpy()
     per_image = group.all_reduce(torch.from_numpy(per_image)).numpy()

@@ -78,14 +78,14 @@ def label_images(stage: Label, context: StageContext) -> Summary:
             for done, index in enumerate(shard, start=1):
                 labels = _given_labels(stage, context, index)
                 pickle.dump(_predict(stage, predictions(index), labels, counts, index in sample), cache)
-                context.progress.step(done, 2 * len(shard))
+                context.report(done, 2 * len(shard))
         thresholds = _thresholds(stage, group.all_reduce(counts.confidences)).to(group.device)
         file.seek(0)
         with gzip.open(file, "rb") as cache:
             for done, index in enumerate(shard, start=len(shard) + 1):
                 labels = _apply_thresholds(pickle.load(cache), thresholds, counts)
                 write_png(numbered(context.draft, index), labels)
-                context.progress.step(done, 2 * len(shard))
+                context.report(done, 2 * len(shard))
 
     summary = _summary(stage, counts, group)  # Also waits for the other workers' files.
     if group.is_main:

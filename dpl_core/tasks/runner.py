@@ -10,7 +10,7 @@ from dpl_core.errors import WorkError, shortage
 from dpl_core.plan.stages import Evaluate, Label, TrainSegmenter, TrainTranslator, Translate
 from dpl_core.store.keys import Stage
 from dpl_core.store.stages import Store, Summary
-from dpl_core.tasks.context import StageContext
+from dpl_core.tasks.context import Report, StageContext
 from dpl_core.tasks.evaluate import evaluate
 from dpl_core.tasks.label import label_images
 from dpl_core.tasks.progress import RunProgress, StageProgress
@@ -19,6 +19,8 @@ from dpl_core.tasks.train_translator import train_translator
 from dpl_core.tasks.translate import translate_images
 from dpl_core.training.checkpoints import CheckpointInterval, Checkpoints
 from dpl_core.training.distributed import ProcessGroup
+
+NEVER = CheckpointInterval(math.inf, sys.maxsize)
 
 TASKS: dict[type[Stage], Callable[[Any, StageContext], Summary]] = {
     TrainSegmenter: train_segmenter,
@@ -51,30 +53,32 @@ def run_in_order(
             progress = StageProgress(run, stage)
             if not is_stored:
                 progress.start()
-                run_stage(stage, store, group, progress, interval)
+                run_stage(stage, store, group, progress.step, interval)
         progress.finish(store.summary(stage).get("curve", ()), cached=is_stored)
 
 
 def run_stages(stages: Sequence[Stage], store: Store, group: ProcessGroup) -> None:
     """Computes stages in a store that no job shares, with no events and no checkpoints."""
-    run = RunProgress(lambda *_, **__: None, stages, set())
-    run_in_order(stages, store, group, CheckpointInterval(math.inf, sys.maxsize), run, owner="alone")
+    for stage in stages:
+        if not store.has(stage):
+            run_stage(stage, store, group, report=lambda *_: None)
 
 
 def run_stage(
-    stage: Stage, store: Store, group: ProcessGroup, progress: StageProgress, interval: CheckpointInterval
+    stage: Stage, store: Store, group: ProcessGroup, report: Report, interval: CheckpointInterval = NEVER
 ) -> None:
+    """Runs a stage's task in a draft folder, and publishes that folder in the store."""
     checkpoints = Checkpoints(store.checkpoints(stage.key), interval)
-    with _naming(stage), store.draft() if group.is_main else nullcontext(store.root) as own_draft:
+    with _named_in_errors(stage), store.draft() if group.is_main else nullcontext(store.root) as own_draft:
         draft = group.broadcast(own_draft)
-        summary = TASKS[type(stage)](stage, StageContext(store, group, draft, progress, checkpoints))
+        summary = TASKS[type(stage)](stage, StageContext(store, group, draft, report, checkpoints))
         if group.is_main:
             store.publish(stage, draft, summary)
     group.barrier()
 
 
 @contextmanager
-def _naming(stage: Stage) -> Iterator[None]:
+def _named_in_errors(stage: Stage) -> Iterator[None]:
     """Puts the stage's name before the message of a failure."""
     try:
         yield

@@ -35,7 +35,7 @@ SHARED_BRANCH_FILE = "partner.safetensors"
 def train_segmenter(stage: TrainSegmenter, context: StageContext) -> Summary:
     group = context.group
     spec, segmenters, batches = segmenter_spec(stage, context.store, group)
-    curve = train(spec, group, context.checkpoints, context.progress.step)
+    curve = train(spec, group, context.checkpoints, context.report)
     if stage.calibration:
         calibrate(segmenters[0], _with_progress(batches, stage.calibration, context))
     if group.is_main:
@@ -84,7 +84,7 @@ def _objective(stage: TrainSegmenter, segmenter: Segmenter, group: ProcessGroup)
 def _with_progress(batches: Batches, steps: int, context: StageContext) -> Iterator[Batch]:
     for done, batch in enumerate(batches.over(range(steps)), start=1):
         yield batch
-        context.progress.step(done, steps)
+        context.report(done, steps)
 
 
 def segmenter_batches(

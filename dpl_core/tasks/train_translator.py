@@ -92,7 +92,7 @@ class TranslatorObjective(nn.Module):
 
 def train_translator(stage: TrainTranslator, context: StageContext) -> Summary:
     spec = translator_spec(stage, context.store, context.group)
-    curve = train(spec, context.group, context.checkpoints, context.progress.step)
+    curve = train(spec, context.group, context.checkpoints, context.report)
     if context.group.is_main:
         for direction, generator in spec.objective.get_submodule("generators").named_children():
             save_weights(generator, context.draft / generator_file(direction))

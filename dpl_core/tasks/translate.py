@@ -21,7 +21,7 @@ def translate_images(stage: Translate, context: StageContext) -> Summary:
     for done, index in enumerate(shard, start=1):
         translated = translate(generator, images.white_level, images.read(index))
         write_png(numbered(context.draft, index), translated)
-        context.progress.step(done, len(shard))
+        context.report(done, len(shard))
 
     group.barrier()
     if group.is_main:
