@@ -69,7 +69,7 @@ def explained(error: BaseException) -> InputError | WorkError:
         return error
     if message := shortage(error):
         return WorkError(message)
-    for each in _chain(error):
+    for each in error_chain(error):
         if is_transient(each) or _STORAGE_WORDS.search(str(each)):
             return InterruptionError(f"{STORAGE_FAILED} ({each})")
     if isinstance(error, PermissionError) and error.filename:
@@ -81,11 +81,12 @@ def explained(error: BaseException) -> InputError | WorkError:
 
 def shortage(error: BaseException) -> str | None:
     """Returns `FULL_DISK`, `READ_ONLY` or `OUT_OF_MEMORY`, if that lies behind an error."""
-    text = " ".join(f"{type(each).__name__} {each}" for each in _chain(error))
+    text = " ".join(f"{type(each).__name__} {each}" for each in error_chain(error))
     return next((message for message, signs in _SIGNS.items() if any(sign in text for sign in signs)), None)
 
 
-def _chain(error: BaseException | None) -> Iterator[BaseException]:
+def error_chain(error: BaseException | None) -> Iterator[BaseException]:
+    """Yields an error and each one that led to it."""
     while error:
         yield error
         error = error.__cause__ or error.__context__

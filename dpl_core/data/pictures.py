@@ -1,8 +1,8 @@
 """Draws the overlays and contact sheets that people look at."""
 
 import colorsys
+import io
 from collections.abc import Iterable
-from pathlib import Path
 
 import cv2
 import numpy as np
@@ -49,16 +49,14 @@ def overlay(image: np.ndarray, labels: np.ndarray) -> np.ndarray:
     return cv2.addWeighted(image, 0.35, PALETTE[resize_labels(labels, size_of(image))], 0.65, 0)
 
 
-def sheet(columns: Iterable[list[np.ndarray]]) -> Image.Image:
-    """Arranges pictures in a grid, with a column for each example."""
+def contact_sheet(columns: Iterable[list[np.ndarray]]) -> bytes:
+    """Returns a JPEG of the pictures in a grid, with a column for each example."""
     grid = [[ImageOps.contain(Image.fromarray(pixels), CELL) for pixels in column] for column in columns]
     width, height = (max(cell.size[side] for column in grid for cell in column) + GAP for side in (0, 1))
     page = Image.new("RGB", (width * len(grid) - GAP, height * len(grid[0]) - GAP), "white")
     for x, column in enumerate(grid):
         for y, cell in enumerate(column):
             page.paste(cell, (x * width, y * height))
-    return page
-
-
-def write_sheet(path: Path, columns: Iterable[list[np.ndarray]]) -> None:
-    sheet(columns).save(path, quality=88)
+    encoded = io.BytesIO()
+    page.save(encoded, "JPEG", quality=88)
+    return encoded.getvalue()

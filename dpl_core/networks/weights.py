@@ -10,7 +10,7 @@ import torch
 from safetensors.torch import load_file, save_file
 from torch import nn
 
-from dpl_core.errors import InputError, InterruptionError, WorkError, is_transient, shortage
+from dpl_core.errors import InputError, InterruptionError, WorkError, error_chain, is_transient, shortage
 from dpl_core.networks.accounting import loading_faults, recorded_loads
 from dpl_core.networks.building import build_segmenter
 from dpl_core.networks.segmenter import Segmenter
@@ -98,8 +98,7 @@ def _from_hub(architecture: Architecture, weights: HubWeights) -> Segmenter:
 def _download_failure(name: str, error: Exception) -> WorkError:
     """Gives an interruption if a later try may succeed. The hub's client wraps the true cause in its own."""
     failed = f"the weights of {name} could not be downloaded"
-    cause: BaseException | None = error
-    while cause:
+    for cause in error_chain(error):
         if isinstance(cause, TimeoutError):
             return InterruptionError(f"{failed} (the hub did not answer in time)")
         if status := getattr(getattr(cause, "response", None), "status_code", None):
@@ -109,7 +108,6 @@ def _download_failure(name: str, error: Exception) -> WorkError:
             return WorkError(
                 f"{failed}. Check segmenter.revision and HF_TOKEN, or set segmenter.weights to a local file."
             )
-        cause = cause.__cause__ or cause.__context__
     return WorkError(
         f"{failed} ({_first_line(error)}). Without a network, set segmenter.weights to a local file."
     )

@@ -10,8 +10,9 @@ from dataclasses import dataclass
 
 from dpl_core.data.check.job import JobData
 from dpl_core.data.formats.images import working_size
-from dpl_core.plan.choices import Choice, Chooser
+from dpl_core.plan.choices import Choices, Chooser
 from dpl_core.plan.hardware import BASE, LARGE, PATCH, SMALL, Backbone, Hardware, backbone_named
+from dpl_core.spec.documents import look_up
 from dpl_core.spec.job import Job
 from dpl_core.spec.presets import PRESETS
 from dpl_core.spec.settings import Size
@@ -54,7 +55,7 @@ class _Workload:
     size: Size  # The size of the median target image.
 
 
-def choose(job: Job, data: JobData, hardware: Hardware) -> list[Choice]:
+def choose(job: Job, data: JobData, hardware: Hardware) -> Choices:
     pick = Chooser(job.given_settings())
     source, target = (
         min(len(files), job.max_images or len(files)) for files in (data.source.files, data.target.files)
@@ -144,7 +145,7 @@ def _for_a_gpu(pick: Chooser, work: _Workload, hardware: Hardware) -> None:
     steps, reason = GPU_STEPS, "the published schedule, after a tenth as long on the source"
     if (enough := max(2000, 40 * max(work.source, work.target))) < steps:
         steps, reason = enough, "the published schedule, shortened for so few images"
-    if budget := pick.own("budget_minutes"):
+    if budget := look_up(pick.given, "budget_minutes"):
         # In forward passes: three for each of three views, the teacher's, and the control and warm-ups.
         step_seconds = (3 * 3 + 1 + 3 * 1.2) * batch * hardware.encoding_seconds(backbone, math.prod(crop))
         if (affordable := math.floor((ENCODING + TRAINING) * 60 * budget / step_seconds)) < steps:
@@ -161,7 +162,7 @@ def _steps(pick: Chooser, stage: str, steps: int, reason: str) -> int:
 
 
 def _is_pretrained(pick: Chooser) -> bool:
-    return bool(pick.own("segmenter.pretrained", True) or pick.own("segmenter.weights"))
+    return bool(look_up(pick.given, "segmenter.pretrained", True) or look_up(pick.given, "segmenter.weights"))
 
 
 def _wanted_pixels(size: Size, most: int) -> int:

@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from dpl_core.plan.choices import Choices
 from dpl_core.plan.compile import Plan
-from dpl_core.plan.resolve import Choices
 from dpl_core.store.stages import Store
 
 

@@ -3,21 +3,18 @@
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from dpl_core.data.check.job import JobData
 from dpl_core.plan.auto import choose
-from dpl_core.plan.choices import Chooser
+from dpl_core.plan.choices import Choices
 from dpl_core.plan.compile import Plan, compile_plan
 from dpl_core.plan.hardware import Hardware
 from dpl_core.plan.recipes import SETTINGS_READ
-from dpl_core.spec.documents import merge, nested, validate
+from dpl_core.spec.documents import look_up, merge, nested, validate
 from dpl_core.spec.job import Job
 from dpl_core.spec.settings import Method
 from dpl_core.store.files import read_json, write_json
 from dpl_core.store.models import read_description
-
-Choices = list[dict[str, Any]]  # Each has `setting`, `value` and `reason`.
 
 # These change no choice, so a job may change them and keep its training.
 _FREE = ("checkpoint_seconds", "checkpoint_steps", "control")
@@ -42,7 +39,7 @@ def resolve_auto(
     request = {"given": given, "source": data.source.images.digest, "target": data.target.digest}
     fixed = read_json(record) if record and record.exists() else {}
     if fixed.get("request") != request:
-        choices = [choice._asdict() for choice in choose(job, data, hardware())]
+        choices = choose(job, data, hardware())
         document = job.document()
         for choice in choices:
             document = merge(nested(choice["setting"], choice["value"]), document)
@@ -55,10 +52,11 @@ def resolve_auto(
 
 def _unread_settings(requested: Job, resolved: Job) -> list[str]:
     """Returns notes on the settings of an `auto` job that only another recipe than its own would read."""
-    given = Chooser(requested.given_settings() if requested.preset == "auto" else {})
+    given = requested.given_settings() if requested.preset == "auto" else {}
     notes, covered = [], set(SETTINGS_READ[resolved.recipe](resolved))
     for recipe, reads in SETTINGS_READ.items():
-        if names := [name for name in reads(resolved) if name not in covered and given.own(name) is not None]:
+        unread = [name for name in reads(resolved) if name not in covered]
+        if names := [name for name in unread if look_up(given, name) is not None]:
             notes.append(f"{', '.join(names)}: no effect without 'recipe: {recipe}'")
             covered.update(names)
     return notes

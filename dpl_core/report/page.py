@@ -1,7 +1,6 @@
 """Writes `report.html`, one offline file that says whether adaptation helped."""
 
 import base64
-import io
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +9,7 @@ import torch
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from dpl_core.data.formats.images import size_of
-from dpl_core.data.pictures import PALETTE, examples, overlay, sheet, viewable
+from dpl_core.data.pictures import PALETTE, contact_sheet, examples, overlay, viewable
 from dpl_core.method.metrics import mean_iou, scored_indexes
 from dpl_core.model.load import Model
 from dpl_core.networks.inference import classify
@@ -92,7 +91,7 @@ def _extremes(plan: Plan, store: Store, headline: Evaluations) -> dict[str, dict
     count = min(EXTREMES, (len(ranked) + 1) // 2)
     return {
         title: {
-            "picture": _sheet_uri([comparison(adapted, predictors, index) for index in indexes]),
+            "picture": _jpeg_uri(contact_sheet(comparison(adapted, predictors, index) for index in indexes)),
             "images": [(adapted.truth.images.files[index].name, scores[index]) for index in indexes],
         }
         for title, indexes in {"Best": ranked[::-1][:count], "Worst": ranked[:count]}.items()
@@ -100,15 +99,12 @@ def _extremes(plan: Plan, store: Store, headline: Evaluations) -> dict[str, dict
 
 
 def _unscored_predictions(plan: Plan, model: Model) -> str:
-    target = plan.data.target
-    images = [target.read(index) for index in examples(len(target))]
-    shown = [viewable(pixels, target.white_level) for pixels in images]
-    return _sheet_uri(
-        [
-            [view, overlay(view, classify(model.predictions(pixels, dual=False), size_of(pixels)))]
-            for pixels, view in zip(images, shown, strict=True)
-        ]
-    )
+    target, columns = plan.data.target, []
+    for pixels in map(target.read, examples(len(target))):
+        image = viewable(pixels, target.white_level)
+        labels = classify(model.predictions(pixels, dual=False), size_of(pixels))
+        columns.append([image, overlay(image, labels)])
+    return _jpeg_uri(contact_sheet(columns))
 
 
 def _class_shares(plan: Plan, summary: dict[str, Any]) -> list[dict[str, Any]]:
@@ -126,11 +122,6 @@ def _class_shares(plan: Plan, summary: dict[str, Any]) -> list[dict[str, Any]]:
 
 def _stage_picture(store: Store, stage: Stage | None) -> str | None:
     return _jpeg_uri((store.folder(stage.key) / PICTURE).read_bytes()) if stage else None
-
-
-def _sheet_uri(columns: list[list[np.ndarray]]) -> str:
-    sheet(columns).save(buffer := io.BytesIO(), "JPEG", quality=88)
-    return _jpeg_uri(buffer.getvalue())
 
 
 def _jpeg_uri(content: bytes) -> str:

@@ -144,6 +144,15 @@ def nested(dotted: str, value: Any) -> Document:
     return value
 
 
+def look_up(document: Any, dotted: str, default: Any = None) -> Any:
+    """Returns the value at a dotted key, such as `training.batch`, or `default` if there is none."""
+    for key in dotted.split("."):
+        if not isinstance(document, dict) or key not in document:
+            return default
+        document = document[key]
+    return document
+
+
 def merge(base: Document, overrides: Document) -> Document:
     merged = dict(base)
     for key, value in overrides.items():

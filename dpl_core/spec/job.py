@@ -161,7 +161,7 @@ class Job(Method):
 
     def data_blocks(self) -> str:
         """Returns, as JSON, all the settings that the check of the job's files depends on."""
-        return self.model_dump_json(include={*BLOCK_ROLES, "classes", "score_classes"})
+        return self.model_dump_json(include={*BLOCK_ROLES, "classes", "score_classes"}, exclude_defaults=True)
 
     def document(self) -> dict[str, Any]:
         """Returns the job as JSON, with every default filled in but those that `auto` is to choose."""

@@ -5,10 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import reduce
 from itertools import product
-from typing import Any
 
 from dpl_core.errors import InputError
-from dpl_core.spec.documents import Document, merge, nested, resolve_job, validate
+from dpl_core.spec.documents import Document, look_up, merge, nested, resolve_job, validate
 from dpl_core.spec.job import Job
 from dpl_core.spec.papers import TABLES, Settings
 from dpl_core.spec.sweep import Interval, Sweep
@@ -67,7 +66,7 @@ def trials_of(sweep: Sweep, settings: Settings, label: str | None = None) -> lis
             *(f"with {label or label_of(settings)}: {problem}" for problem in error.problems)
         ) from None
     whole = job.model_dump(mode="json")
-    typed = {name: _look_up(whole, name, given) for name, given in settings.items()}
+    typed = {name: look_up(whole, name, given) for name, given in settings.items()}
     variant = label or label_of(typed) or "as given"
     return [
         Trial(variant, typed, resolve_job(document | identity(variant, seed))) for seed in sweep.seeds or ()
@@ -98,11 +97,3 @@ def _problems(sweep: Sweep, trials: list[Trial]) -> Iterator[str]:
 def label_of(settings: Settings) -> str:
     pairs = (f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in settings.items())
     return ", ".join(pairs).replace('"', "")
-
-
-def _look_up(document: Any, dotted: str, default: Any) -> Any:
-    for key in dotted.split("."):
-        if not isinstance(document, dict) or key not in document:
-            return default
-        document = document[key]
-    return document

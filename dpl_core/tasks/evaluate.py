@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from dpl_core.data.formats.images import resize_labels, size_of
-from dpl_core.data.pictures import examples, overlay, viewable, write_sheet
+from dpl_core.data.pictures import contact_sheet, examples, overlay, viewable
 from dpl_core.method.metrics import confusion_matrix, overlaps
 from dpl_core.networks.inference import classify
 from dpl_core.plan.stages import Evaluate, Label
@@ -42,7 +42,7 @@ def evaluate(stage: Evaluate, context: StageContext) -> Summary:
     if group.is_main:
         np.save(context.draft / OVERLAPS_FILE, per_image)
         columns = (comparison(stage, [predict], index) for index in examples(len(truth.images)))
-        write_sheet(context.draft / PICTURE, columns)
+        (context.draft / PICTURE).write_bytes(contact_sheet(columns))
     return {"confusion": confusion.tolist()}
 
 

@@ -74,8 +74,8 @@ def read_stored_labels(folder: Path, index: int) -> np.ndarray:
         return np.asarray(file)
 
 
-def stored_segmenter(store: Store, stage: TrainSegmenter) -> Segmenter:
-    return load_weights(build_segmenter(stage.architecture), store.folder(stage.key) / SEGMENTER_FILE)
+def stored_segmenter(store: Store, stage: TrainSegmenter, file: str = SEGMENTER_FILE) -> Segmenter:
+    return load_weights(build_segmenter(stage.architecture), store.folder(stage.key) / file)
 
 
 def frozen_segmenter(store: Store, stage: TrainSegmenter, device: torch.device) -> Segmenter:

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from dpl_core.data.formats.images import write_png
-from dpl_core.data.pictures import examples, overlay, viewable, write_sheet
+from dpl_core.data.pictures import contact_sheet, examples, overlay, viewable
 from dpl_core.data.tiles import Box
 from dpl_core.limits import IGNORE
 from dpl_core.method.labels import (
@@ -172,4 +172,4 @@ def _draw(stage: Label, context: StageContext) -> None:
         image = viewable(read_view(context.store, view, index), stage.images.white_level)
         return [image, overlay(image, read_stored_labels(context.draft, index))]
 
-    write_sheet(context.draft / PICTURE, map(column, examples(len(stage.images))))
+    (context.draft / PICTURE).write_bytes(contact_sheet(map(column, examples(len(stage.images)))))

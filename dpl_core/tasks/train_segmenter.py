@@ -10,11 +10,10 @@ from torch.optim import Adam
 from dpl_core.data.sampling.crops import Crops, Tokens
 from dpl_core.data.sampling.rarity import RareClasses, class_weights
 from dpl_core.data.sets import SourceLabels
-from dpl_core.networks.building import build_segmenter
 from dpl_core.networks.discriminators import output_discriminator
 from dpl_core.networks.features import FeatureCache
 from dpl_core.networks.segmenter import Segmenter, set_training_mode, with_synchronised_norms
-from dpl_core.networks.weights import load_weights, new_segmenter, on_device, save_weights
+from dpl_core.networks.weights import new_segmenter, on_device, save_weights
 from dpl_core.plan.stages import Label, SharedBranchWeights, TrainSegmenter, View, originals
 from dpl_core.store.models import SEGMENTER_FILE
 from dpl_core.store.stages import Store, Summary
@@ -137,8 +136,7 @@ def _starting_segmenter(stage: TrainSegmenter, store: Store, group: ProcessGroup
     if isinstance(stage.start, TrainSegmenter):
         segmenter = stored_segmenter(store, stage.start)
     elif isinstance(stage.start, SharedBranchWeights):
-        file = store.folder(stage.start.stage.key) / SHARED_BRANCH_FILE
-        segmenter = load_weights(build_segmenter(stage.architecture), file)
+        segmenter = stored_segmenter(store, stage.start.stage, SHARED_BRANCH_FILE)
     else:
         segmenter = new_segmenter(stage.architecture, stage.start)
     if group.world_size > 1 and group.device.type == "cuda":  # torch has no SyncBatchNorm for CPUs.

@@ -3,7 +3,7 @@
 import torch
 
 from dpl_core.data.formats.images import read_image, write_png
-from dpl_core.data.pictures import examples, viewable, write_sheet
+from dpl_core.data.pictures import contact_sheet, examples, viewable
 from dpl_core.networks.inference import translate
 from dpl_core.networks.weights import frozen
 from dpl_core.plan.stages import Translate
@@ -29,5 +29,5 @@ def translate_images(stage: Translate, context: StageContext) -> Summary:
             [viewable(images.read(index), images.white_level), read_image(numbered(context.draft, index))]
             for index in examples(len(images))
         )
-        write_sheet(context.draft / PICTURE, columns)
+        (context.draft / PICTURE).write_bytes(contact_sheet(columns))
     return {"images": len(images)}

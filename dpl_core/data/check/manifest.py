@@ -20,7 +20,6 @@ from dpl_core.data.formats.problems import EXAMPLES
 from dpl_core.data.sets import Images, Labels
 from dpl_core.errors import InputError
 from dpl_core.spec.job import Job
-from dpl_core.spec.roles import BLOCK_ROLES
 from dpl_core.store.files import file_digest, read_json, replacing, write_json
 from dpl_core.store.folders import JobFolder
 from dpl_core.store.models import SEGMENTER_FILE
@@ -40,8 +39,7 @@ class Manifest(BaseModel):
 def fixed_data(job: Job, folder: JobFolder, roots: Roots, progress: CheckProgress) -> JobData:
     """Checks the job's files the first time. Later it returns that same list, or names what has changed."""
     require_paths(job, roots)
-    blocks = job.model_dump_json(include={*BLOCK_ROLES, "classes", "score_classes"}, exclude_defaults=True)
-    file = _record(folder, blocks)
+    file = _record(folder, job.data_blocks())
     if file.exists():
         manifest = Manifest.model_validate(read_json(file))
         data = manifest.data

@@ -77,11 +77,8 @@ def stem_of(name: str) -> str:
     return unicodedata.normalize("NFC", name[: len(name) - len(extension(name))])
 
 
-def by_stem(names: list[str]) -> dict[str, list[str]]:
-    groups = defaultdict(list)
-    for name in names:
-        groups[stem_of(name)].append(name)
-    return groups
+def by_stem(names: list[str]) -> Groups:
+    return _grouped(names, map(stem_of, names))
 
 
 def _splits(stem: str) -> Iterator[tuple[str, str]]:
@@ -129,7 +126,7 @@ def _by_words(images: list[str], masks: list[str]) -> tuple[Groups, Groups]:
         ((form, shorter) for form in image_forms for shorter in _shortened(mask_words)),
     )
     image_keys, mask_keys = max(readings, key=lambda sides: len(set(sides[0]) & set(sides[1])))
-    return _grouped(images, image_keys), _grouped(masks, mask_keys)
+    return _grouped(images, map(" ".join, image_keys)), _grouped(masks, map(" ".join, mask_keys))
 
 
 def _words(stem: str) -> tuple[str, ...]:
@@ -152,8 +149,8 @@ def _shortened(names: list[tuple[str, ...]]) -> Iterator[list[tuple[str, ...]]]:
             yield shorter
 
 
-def _grouped(names: list[str], keys: list[tuple[str, ...]]) -> Groups:
+def _grouped(names: list[str], keys: Iterable[str]) -> Groups:
     groups = defaultdict(list)
     for name, key in zip(names, keys, strict=True):
-        groups[" ".join(key)].append(name)
+        groups[key].append(name)
     return groups
