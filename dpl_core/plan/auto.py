@@ -75,7 +75,7 @@ def choose(job: Job, data: JobData, hardware: Hardware) -> Choices:
 def _for_a_cpu(pick: Chooser, work: _Workload, hardware: Hardware) -> None:
     """Chooses a frozen backbone, which encodes each image once, under a decoder that learns."""
     usual = 45 if hardware.mixed_precision else 90
-    seconds = 60 * pick("budget_minutes", usual, f"the usual limit for {hardware}")
+    seconds = 60 * (pick("budget_minutes", usual, f"the usual limit for {hardware}") or usual)
     name = _cpu_backbone(pick, work, hardware, ENCODING * seconds)
     backbone = backbone_named(name)
     if name.startswith("vit") and _is_pretrained(pick):

@@ -56,6 +56,10 @@ def test_a_gpu_gets_the_published_schedule_and_the_largest_backbone_that_fits(re
     assert resolved(H100, pixels=(5000, 5000)).size == (2500, 2500)
 
 
+def test_an_empty_budget_is_the_usual_one(resolved):
+    assert resolved(TWO_CORES, budget_minutes=None).steps == resolved(TWO_CORES).steps
+
+
 def test_less_time_or_more_data_buys_less(resolved):
     usual, hurried = resolved(TWO_CORES), resolved(TWO_CORES, budget_minutes=3)
     assert hurried.segmenter.backbone == SMALL.name
