@@ -35,6 +35,8 @@ THRESHOLD = Threshold(0.9, 0.3)
 
 @dataclass(frozen=True)
 class Pair:
+    """One piece of work, as the baseline does it (`plain`) and as a job does it (`tuned`)."""
+
     what: str
     plain: Callable[[], Any]
     tuned: Callable[[], Any]

@@ -59,7 +59,7 @@ def class_thresholds(histogram: Tensor, cap: float, quantile: float) -> Tensor:
 
 
 def packed(top: Top1, cap: float) -> Tensor:
-    """Returns an int16 form, [2, ...], that compresses well and passes exactly the same thresholds."""
+    """Packs confidence bins and labels as int16 [2, ...], which passes exactly the same thresholds."""
     bins = torch.where(top.confidence >= cap, BINS, top.confidence * BINS)
     return torch.stack([bins.short(), top.label.short()])
 

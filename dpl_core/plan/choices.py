@@ -10,6 +10,8 @@ Choices = list[dict[str, Any]]  # Each has `setting`, `value` and `reason`.
 
 @dataclass
 class Chooser:
+    """Makes `auto`'s choices. `given` holds the settings that the job itself sets."""
+
     given: dict[str, Any]
     choices: Choices = field(default_factory=list)
 

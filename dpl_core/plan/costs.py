@@ -27,7 +27,10 @@ def stage_costs(stages: Sequence[Stage]) -> dict[str, float]:
 
 
 def frozen_readings(stages: Sequence[Stage]) -> Iterator[tuple[Stage, Images, bool]]:
-    """Yields the stages in which a frozen backbone first encodes a set of images, and whether to score it."""
+    """Yields each stage in which a frozen backbone first encodes a set of images, with those images.
+
+    The flag marks an evaluation, which encodes in float32 and so cannot use a training's features.
+    """
     read: set[tuple[str, bool]] = set()
     for stage in stages:
         for model, view in _readings(stage):

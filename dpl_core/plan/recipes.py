@@ -24,7 +24,7 @@ SETTINGS_READ: dict[str, Callable[[Method], list[str]]] = {}
 
 
 def recipe(reads: Callable[[Method], list[str]]) -> Callable[[Recipe], Recipe]:
-    """Registers a recipe by its function's name. `reads` lists its settings that not every recipe reads."""
+    """Registers a recipe by its function's name. `reads` lists the settings that other recipes may ignore."""
 
     def register(function: Recipe) -> Recipe:
         RECIPES[function.__name__], SETTINGS_READ[function.__name__] = function, reads

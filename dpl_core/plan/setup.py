@@ -122,6 +122,8 @@ class Round:
 
 @dataclass(frozen=True)
 class Adaptation:
+    """What a recipe builds: each round's models, and each domain's images restyled as the other."""
+
     rounds: tuple[Round, ...]
     translated_source: Translate | None = None
     translated_target: Translate | None = None  # Set only if there is a source path, which reads it.

@@ -70,11 +70,15 @@ class SharedBranch:
 
 @dataclass(frozen=True)
 class SharedBranchWeights:
+    """The weights that the second path of `stage` ended with."""
+
     stage: TrainSegmenter
 
 
 @dataclass(frozen=True, eq=False)
 class TrainSegmenter(Stage):
+    """Trains on source `images` and their `labels` and, with `target`, on the target domain too."""
+
     architecture: Architecture
     start: TrainSegmenter | SharedBranchWeights | InitialWeights
     images: View
@@ -158,6 +162,8 @@ class Threshold:
 
 @dataclass(frozen=True)
 class Correction:
+    """The source labels that Eq. 1 corrects. `margin` is the paper's delta."""
+
     labels: SourceLabels
     margin: float
     fill_ignored: bool
@@ -179,6 +185,8 @@ class Label(Stage):
 
 @dataclass(frozen=True, eq=False)
 class Evaluate(Stage):
+    """Scores the fused predictions of some models, or stored pseudo labels, against held-out labels."""
+
     subject: tuple[Predictor, ...] | Label
     truth: HeldOutLabels
 

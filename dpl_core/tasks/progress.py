@@ -53,6 +53,8 @@ class RunProgress:
 
 @dataclass
 class StageProgress:
+    """Reports one stage's steps and losses as events, and adds its work to the plan's progress."""
+
     run: RunProgress
     stage: Stage
     share_done: float = 0.0

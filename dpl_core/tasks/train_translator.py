@@ -38,8 +38,8 @@ DIRECTIONS: tuple[Direction, ...] = get_args(Direction)
 class TranslatorObjective(nn.Module):
     """Eq. 5: CycleGAN's GAN and reconstruction losses in both directions, plus the dual perceptual loss.
 
-    Eq. 4 is that loss: an image and its translation must get the same logits, each from the frozen segmenter
-    of the domain that it looks like.
+    The dual perceptual loss is Eq. 4: an image and its translation must get the same logits, each from the
+    frozen segmenter of the domain that it looks like.
     """
 
     def __init__(self, stage: TrainTranslator, store: Store, group: ProcessGroup) -> None:
@@ -64,6 +64,7 @@ class TranslatorObjective(nn.Module):
         return {name: loss + other_way[name] for name, loss in one_way.items()}
 
     def _direction(self, batch: Batch, home: str, away: str, random: np.random.Generator) -> Losses:
+        """Returns the losses of translating images from their `home` domain to the `away` one, and back."""
         settings = self.stage.settings
         outward, homeward = self.generators[f"{home}_to_{away}"], self.generators[f"{away}_to_{home}"]
         discriminator = self.discriminators[away]

@@ -20,6 +20,8 @@ Batch = dict[str, Tensor]
 
 @dataclass(frozen=True)
 class Batches(Dataset[Batch | Exception]):
+    """A data set whose index is the step, and whose item is this worker's part of that step's batch."""
+
     streams: dict[str, Crops]
     size: int
     group: ProcessGroup

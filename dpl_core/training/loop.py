@@ -87,6 +87,7 @@ class TrainStep:
     def __call__(self, batch: Batch, step: int) -> Losses:
         spec, group = self.spec, self.group
         # Each step seeds its own dropout, so that a checkpoint needs no random state.
+        # The factor is Knuth's multiplicative hash, which spreads neighbouring steps' seeds apart.
         torch.manual_seed(spec.seed + (step * group.world_size + group.rank + 1) * 2654435761 % 2**32)
         for optimizer, initial_rates in zip(spec.optimizers, self.rates, strict=True):
             optimizer.zero_grad()

@@ -46,6 +46,8 @@ def match_state_layout(optimizer: Optimizer) -> None:
 
 
 def segmenter_schedule(training: Training, steps: int) -> Schedule:
+    """Returns a linear warm-up times polynomial decay or, with `drop_every`, times step decay."""
+
     def factor(step: int) -> float:
         warm_up = min(1, (step + 1) / (training.warmup_steps + 1))
         if training.drop_every:
