@@ -6,6 +6,7 @@
 import hashlib
 import logging
 import os
+import shutil
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ from dpl_core.background import IdleTimer
 from dpl_core.data.check.job import CheckProgress, JobData
 from dpl_core.data.check.manifest import fixed_data
 from dpl_core.data.formats.listing import Roots
+from dpl_core.errors import InputError
 from dpl_core.networks.weights import require_fitting_weights
 from dpl_core.plan.compile import Plan
 from dpl_core.plan.costs import stage_costs
@@ -123,7 +125,13 @@ def run_job(
     roots: Roots = None,
 ) -> Result:
     """Runs a job. `hardware` describes a worker, for `auto`; `train` is `train_here` or `train_on_ray`."""
-    run = plan_job(job, fixed_data(job, folder, roots, check_progress(folder)), store, folder, hardware)
+    is_new = not folder.manifests.exists()
+    try:
+        run = plan_job(job, fixed_data(job, folder, roots, check_progress(folder)), store, folder, hardware)
+    except InputError:
+        if is_new:  # It has not begun, so the user may mend its files.
+            shutil.rmtree(folder.manifests, ignore_errors=True)
+        raise
     train(run)
     return run.conclude()
 

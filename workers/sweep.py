@@ -12,7 +12,7 @@ from typing import Any
 import ray
 from ray import tune
 
-from dpl_core.data.check.manifest import require_same_weights
+from dpl_core.data.check.manifest import require_same_files
 from dpl_core.errors import InputError, StoppedError, WorkError
 from dpl_core.plan.compile import Plan
 from dpl_core.spec.documents import Document, validate
@@ -47,7 +47,7 @@ def run_sweep(attempt: Attempt) -> None:
     variants, data = known_variants(sweep), CheckedData()
     for trial, *_ in variants:
         data.add(trial.job, attempt.data_roots, partial(checked_data, attempt=attempt))
-        require_same_weights(trial.job, folder)
+        require_same_files(trial.job, folder)
     runner = TrialRunner(attempt, data)
     variants = with_one_schedule(variants, data, runner.hardware)
     plans = plan_variants(variants, data, runner.hardware)

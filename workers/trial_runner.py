@@ -11,7 +11,7 @@ from typing import TypeVar
 from filelock import FileLock
 from ray import tune
 
-from dpl_core.data.check.manifest import require_same_weights
+from dpl_core.data.check.manifest import require_same_files
 from dpl_core.errors import InterruptionError, StoppedError, WorkError, explained
 from dpl_core.plan.hardware import Hardware
 from dpl_core.report.selection import score_of
@@ -94,7 +94,7 @@ class TrialRunner:
         def plan() -> JobRun:
             # Nothing has checked the paths of a sample that the search drew.
             self.data.add(job, self.attempt.data_roots, partial(checked_data, attempt=self.attempt))
-            require_same_weights(job, self.folder)
+            require_same_files(job, self.folder)
             return plan_job(job, self.data.of(job), self.attempt.store, folder, self.hardware)
 
         return with_retries(self.attempt, folder, plan)

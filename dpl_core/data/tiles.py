@@ -1,5 +1,6 @@
 """Cuts a large image into tiles that a network can take."""
 
+import math
 from collections.abc import Iterator
 from itertools import product
 
@@ -24,3 +25,10 @@ def tiles(size: tuple[int, int]) -> Iterator[tuple[tuple[slice, slice], ...]]:
         ]
 
     return product(spans(size[1]), spans(size[0]))
+
+
+def may_be_mosaic(size: tuple[int, int], usual: tuple[int, int]) -> bool:
+    """Whether an image is so much larger than the usual ones that it may show far more than they do."""
+    area = math.prod(size)
+    # Up to full HD, a finer camera is far more likely than a wider scene.
+    return area > math.prod(usual) * (16 if area > 1920 * 1080 else 100)

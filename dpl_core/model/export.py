@@ -6,6 +6,7 @@ import logging
 import math
 import warnings
 from contextlib import redirect_stdout
+from dataclasses import replace
 from pathlib import Path
 
 import onnx
@@ -132,6 +133,8 @@ def _verify(model: Model, path: Path) -> None:
     if not description.float_samples:
         images = images.clip(0, FULL_SCALE)
     images = images.astype(description.input_type)
+    # The test image may be far larger than the model's own, and is no mosaic.
+    model = replace(model, description=description.model_copy(update={"largest_image": (517, 301)}))
     session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
     agreement = (session.run(None, {"images": images})[0][0] == model.predict(images[0])).mean()
     if agreement < MIN_AGREEMENT:

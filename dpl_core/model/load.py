@@ -13,6 +13,7 @@ from safetensors import SafetensorError
 from dpl_core.data.formats.images import as_rgb, read_image, resize_image, size_of, working_size
 from dpl_core.data.formats.intensity import Scaling, sample_range, scaling_problem
 from dpl_core.data.formats.problems import FileError
+from dpl_core.data.tiles import may_be_mosaic
 from dpl_core.errors import PATH_ERRORS, InputError
 from dpl_core.networks.building import build_generator, build_segmenter
 from dpl_core.networks.inference import Prediction, classify, segment, translate
@@ -28,9 +29,6 @@ from dpl_core.store.models import (
 )
 from dpl_core.training.devices import local_device
 
-# An image may be a mosaic if it has this many times the pixels of the largest target image. Up to full HD,
-# another camera is far more likely, and the second limit holds.
-MOSAIC_AREA, MOSAIC_AREA_UP_TO_FULL_HD = 16, 100
 MOSAIC_AREA_OF_WORKING_SIZE = 256  # For a model that does not know its target images' size.
 
 
@@ -108,9 +106,11 @@ class Model:
     def _refuse_possible_mosaic(self, own: tuple[int, int], working: tuple[int, int]) -> None:
         """Asks for the scale of a huge image: if it is a mosaic, shrinking it would lose its objects."""
         size, largest, area = self.description.size, self.description.largest_image, math.prod(own)
-        factor = MOSAIC_AREA if area > 1920 * 1080 else MOSAIC_AREA_UP_TO_FULL_HD
-        factor = factor if largest else MOSAIC_AREA_OF_WORKING_SIZE
-        if not size or area <= 2 * math.prod(working) or area <= factor * math.prod(largest or size):
+        if not size or area <= 2 * math.prod(working):
+            return
+        if not (
+            may_be_mosaic(own, largest) if largest else area > MOSAIC_AREA_OF_WORKING_SIZE * math.prod(size)
+        ):
             return
         as_trained = f"{math.sqrt(math.prod(size) / math.prod(largest)):.3g}" if largest else "S"
         as_one_view = math.sqrt(math.prod(working) / area)

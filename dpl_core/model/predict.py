@@ -9,6 +9,7 @@ import torch
 
 from dpl_core.data.check.survey import Progress, survey
 from dpl_core.data.formats.images import size_of
+from dpl_core.data.formats.intensity import scaling_problem
 from dpl_core.data.formats.listing import Listing, list_pictures
 from dpl_core.data.formats.pairing import by_stem
 from dpl_core.data.formats.predictions import is_prediction, without_predictions, write_prediction
@@ -80,6 +81,11 @@ def evaluate_model(
     found = survey(data, classes, binary=binary, progress=lambda done, total: progress(done, 2 * total))
     if found.problems:
         raise InputError(*found.problems)
+    black, white = model.scaling.limits
+    # A model that records its images' size was also scaled so that they filled a quarter of its range.
+    least_span = (white - black) / 12 if model.description.largest_image else 0
+    if problem := scaling_problem(found.sample_range, model.scaling, least_span):
+        raise InputError(problem)
     scored = [
         index for index in scored_indexes(classes, score_classes) if found.pixels and found.pixels[index]
     ]
@@ -122,8 +128,10 @@ def _refuse_clashes(listing: Listing, folders: list[Path]) -> None:
     if problems := faults.problems():
         raise InputError(*problems)
     for path in (_output(folder, name) for folder in folders for name in listing.names):
-        if path.exists() and not is_prediction(path):
-            raise InputError(f"{path} exists and is not an earlier prediction; choose another folder")
+        if path.exists() and not is_prediction(path, unedited=True):
+            raise InputError(
+                f"{path} exists and is not an earlier prediction, or was edited; choose another folder"
+            )
 
 
 def _output(folder: Path, name: str) -> Path:

@@ -9,7 +9,17 @@ import yaml
 from dpl_core.data.check.job import check_job
 from dpl_core.errors import InputError, InterruptionError, explained
 from dpl_core.spec.documents import resolve_job
-from tests.data.files import CLASSES, COLOURS, counts, save_16_bit_colour, shapes, with_palette, write_set
+from tests.data.files import (
+    CLASSES,
+    COLOURS,
+    counts,
+    rgb,
+    save_16_bit_colour,
+    shapes,
+    with_alpha,
+    with_palette,
+    write_set,
+)
 from tests.helpers import dpl, load, noise, save, scene_job, write_job
 
 MASKS = [shapes(seed) for seed in range(3)]
@@ -304,3 +314,39 @@ def test_an_accent_matches_whether_it_is_stored_as_one_character_or_two(job, tmp
     source = write_set(tmp_path, MASKS) | {"table": str(table), "unmapped": "ignore"}
     classes = ["caf\u00e9", "box", "disc"]
     assert pixels(job(source, classes=classes)) == counts(*MASKS, classes=classes)
+
+
+def test_a_source_that_reorders_the_classes_asks_what_the_test_masks_hold(job, tmp_path):
+    order = {"mapping": {0: "ground", 1: "disc", 2: "box"}}
+    source, test = write_set(tmp_path / "a", MASKS) | order, write_set(tmp_path / "b", MASKS, seed=9)
+    assert "the value 1 has another class here" in check(job(source, test=test))["problems"][0]
+    assert check(job(source, test=test | order))["ok"]
+
+
+def test_a_mapping_that_changes_nothing_hides_no_swapped_palette(job, tmp_path):
+    source = write_set(tmp_path / "a", [with_palette(mask, COLOURS) for mask in MASKS])
+    swapped = [with_palette(np.uint8([0, 2, 1])[mask], COLOURS[[0, 2, 1]]) for mask in MASKS]
+    document = job(
+        source | {"mapping": dict(enumerate(CLASSES))}, test=write_set(tmp_path / "b", swapped, seed=9)
+    )
+    assert "palette disagrees" in check(document)["problems"][0]
+
+
+def test_255_beside_1_is_not_taken_for_the_white_of_the_sources_masks(job, tmp_path):
+    source = write_set(tmp_path / "a", [np.uint8([0, 255, 255])[mask] for mask in MASKS])
+    test = write_set(tmp_path / "b", [np.uint8([0, 1, 255])[mask] for mask in MASKS], seed=9)
+    assert "holds both 1 and 255" in check(job(source, test=test, classes=["no", "yes"]))["problems"][0]
+
+
+def test_a_soft_brush_in_alpha_is_cut_at_half(job, tmp_path):
+    alpha = np.tile(np.uint8(np.clip((np.arange(48) - 20) * 40, 0, 255)), (32, 1))
+    source = write_set(tmp_path, [with_alpha(rgb(np.uint8(255 * (alpha > 0))), alpha)])
+    assert pixels(job(source, classes=["no", "yes"]))["yes"] == (alpha >= 128).sum()
+
+
+def test_a_mosaic_among_the_test_images_is_refused(job, tmp_path):
+    source, test = write_set(tmp_path / "a", MASKS), write_set(tmp_path / "b", MASKS, seed=9)
+    save(tmp_path / "b/images/0.png", np.tile(noise(9), (20, 20, 1)))
+    save(tmp_path / "b/labels/0.png", np.tile(MASKS[0], (20, 20)))
+    assert "0.png is far larger than any target image" in check(job(source, test=test))["problems"][0]
+    assert check(job(source, test=test, size=None))["ok"]

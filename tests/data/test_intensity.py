@@ -22,6 +22,8 @@ FORMS = {
     "a saturated column": lambda unit: hot(np.uint16(unit * 4095), 65535, np.s_[:, 0]),
     "thermal counts": lambda unit: np.uint16(29000 + unit * 1000),
     "thermal counts in a black border": lambda unit: hot(np.uint16(29000 + unit * 1000), 0, np.s_[:, :4]),
+    "thermal counts, a hot column": lambda unit: hot(np.uint16(7000 + unit * 999), 16383, np.s_[:, 0]),
+    "an undeclared border": lambda unit: hot(np.float32(unit), -9999, np.s_[:, :4]),
     "floats to 1": np.float32,
     "floats to 255": lambda unit: np.float32(unit * 255),
     "decibels with gaps": lambda unit: hot(np.float32(unit * 30 - 25), np.nan, np.s_[:, :4]),
@@ -61,3 +63,11 @@ def test_test_images_are_scaled_as_the_target_and_refused_in_other_units(scenes,
     assert 29000 < data.target.window[0] < data.target.window[1] < 30500
     assert (data.test.images.window, data.source.images.window) == (data.target.window, None)
     assert "use the same units" in job(0, 16).problems[0]
+
+
+def test_small_bright_objects_are_not_clipped():
+    image = np.uint16(470 + noise(size=(320, 256)) / 4)
+    image[10:14, 10:14] += 5000
+    image[50:54, 50:54] += 30000
+    scaled = robust_scaling(sample_range(image)).apply(image)
+    assert scaled[0, 0, 0] < scaled[11, 11, 0] < scaled[51, 51, 0] / 2

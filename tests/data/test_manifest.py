@@ -7,6 +7,7 @@ from PIL import Image
 
 from dpl_core.data.check.job import check_job
 from dpl_core.data.check.manifest import fixed_data
+from dpl_core.data.scenes import CLASSES
 from dpl_core.errors import InputError, InterruptionError, explained
 from dpl_core.spec.documents import resolve_job
 from dpl_core.store.folders import JobFolder
@@ -84,3 +85,11 @@ def test_a_store_that_cannot_be_written_is_explained_with_its_remedy():
     read_only, denied = (OSError(code, os.strerror(code), "/store") for code in (errno.EROFS, errno.EACCES))
     assert "is read-only" in str(explained(read_only))
     assert str(explained(denied)).startswith("/store: Permission denied. Give")
+
+
+def test_a_changed_class_table_is_named(attempt, tmp_path):
+    (table := tmp_path / "table.txt").write_text("\n".join(CLASSES))
+    attempt(source={"table": str(table)})
+    table.write_text("\n".join(reversed(CLASSES)))
+    with pytest.raises(InputError, match=r"table\.txt has changed"):
+        attempt(source={"table": str(table)})

@@ -5,6 +5,7 @@ import numpy as np
 import onnxruntime
 import pytest
 from PIL import Image
+from PIL.PngImagePlugin import PngInfo
 from sklearn.metrics import jaccard_score
 
 from dpl_core import InputError, load_model
@@ -47,7 +48,7 @@ def test_evaluate_reads_255_as_the_models_job_did(scenes, tmp_path, capsys, bina
 
     white, mixed = [0, 255, 255], [0, 1, 255]
     source = two_classes("source", "source", white if binary else mixed)
-    other = two_classes("test", "other", mixed if binary else white)
+    other = two_classes("test", "other", [0, 1, 1] if binary else white)
     settings = {"classes": ["no", "yes"], "recipe": "self_training", "rounds": 0, "control": False}
     run = finish(scene_job(scenes, source=source, test=other if binary else None, **settings), tmp_path)
     outcome = dpl(capsys, "evaluate", run.folder.model, *(f"--{key}={other[key]}" for key in other), "--json")
@@ -87,6 +88,18 @@ def test_predict_never_overwrites_images_or_true_labels(model, scenes, tmp_path,
     shutil.copytree(scenes / "test", tmp_path, dirs_exist_ok=True)
     assert dpl(capsys, "predict", model, tmp_path / "images", "--out", tmp_path / out).status == 2
     assert (tmp_path / out / "0000.png").read_bytes() == (scenes / "test" / out / "0000.png").read_bytes()
+
+
+def test_a_corrected_prediction_is_not_overwritten(model, scenes, tmp_path, capsys):
+    predict = ("predict", model, scenes / "test/images/0000.png", "--out", tmp_path)
+    assert [dpl(capsys, *predict).status for _ in range(2)] == [0, 0]
+    with Image.open(tmp_path / "0000.png") as file:
+        corrected, text = np.array(file)[::-1], PngInfo()
+        for key, value in file.text.items():
+            text.add_text(key, value)
+    save(tmp_path / "0000.png", corrected.copy(), pnginfo=text)
+    assert "was edited" in dpl(capsys, *predict).err
+    assert (load(tmp_path / "0000.png") == corrected).all()
 
 
 def test_a_mosaic_needs_its_scale_and_is_then_seen_as_its_parts_were(model, scenes, tmp_path, capsys):
@@ -151,6 +164,14 @@ def test_a_16_bit_job_at_the_images_own_size_gives_a_16_bit_model(scenes, tmp_pa
         scene_job(tmp_path / "deep", size=None, steps={"pretrain": 50}, test=None, rounds=0), tmp_path
     )
     assert load_model(run.folder.model).description.white_level == 4095
+    for path in (scenes / "test/images").iterdir():
+        save(tmp_path / "8-bits" / path.name, load(path)[..., 1].astype(np.uint16))
+    shallow = ("--images", tmp_path / "8-bits", "--labels", scenes / "test/labels")
+    assert "use the same units and depth" in dpl(capsys, "evaluate", run.folder.model, *shallow).err
+    description = json.loads((file := run.folder.model / "model.json").read_text())
+    file.write_text(json.dumps(description | {"size": [96, 64], "largest_image": [32, 32]}))  # Small tiles.
+    assert dpl(capsys, "export", run.folder.model, "--out", tmp_path / "tiles.onnx").status == 0
+    file.write_text(json.dumps(description))
     images = [photo(scenes, size)[..., [1, 1, 1]].astype(np.uint16) * 40 for size in [(121, 83), (200, 150)]]
     assert_onnx_agrees(run.folder.model, images, tmp_path, capsys)
 
@@ -173,6 +194,8 @@ def test_a_float_model_stretches_images_alike_in_the_job_in_python_and_in_onnx(s
     assert_onnx_agrees(run.folder.model, [image], tmp_path, capsys)
     with pytest.raises(InputError, match="use the same units"):
         load_model(run.folder.model).predict(image - 273)
+    with pytest.raises(InputError, match="8-bit samples cannot hold"):
+        load_model(run.folder.model).predict(photo(scenes, (121, 83)))
 
 
 def test_onnx_runtime_agrees_with_a_transformer(scenes, tmp_path, capsys):

@@ -167,3 +167,4 @@ def test_the_commands_refuse_a_file_of_no_network(scenes, tmp_path, capsys, comm
     outcome = dpl(capsys, command, job, "--json", *["--out", tmp_path / "out"] * (command == "run"))
     assert outcome.status == 2
     assert "holds no weights of test_resnet" in outcome.json["problems"][0]
+    assert not (tmp_path / "out/.manifests").exists()  # The file may be mended.

@@ -1,11 +1,14 @@
 """Compares a job's data sets with each other. Problems stop the job, and notes only inform the user."""
 
+import math
 from collections.abc import Iterator
 from itertools import combinations
 
 from dpl_core.data.check.survey import Survey
 from dpl_core.data.formats.intensity import Scaling, scaling_problem
 from dpl_core.data.formats.problems import Fault
+from dpl_core.data.tiles import may_be_mosaic
+from dpl_core.limits import IGNORE
 from dpl_core.spec.job import Job
 from dpl_core.spec.roles import ROLES
 
@@ -19,6 +22,7 @@ def problems_between(job: Job, surveys: Surveys, scalings: dict[str, Scaling]) -
         if mask := _mask_among(surveys["target"], found):
             yield f"target: 'images' also finds the masks of '{role}', such as {mask}. Name the images alone."
     yield from _palette_problems(surveys)
+    yield from _order_problems(job, surveys)
     if shared := shared_images(surveys, "test", "validation"):
         yield (
             f"validation: {len(shared):,} images are also test images (such as {shared[0]}), which would let "
@@ -31,15 +35,19 @@ def problems_between(job: Job, surveys: Surveys, scalings: dict[str, Scaling]) -
             counts = zip(job.classes, found.pixels or [], strict=True)
             if not any(count for name, count in counts if name.casefold() in scored):
                 yield f"{role}: none of 'score_classes' occurs in the masks; list a class that does"
-        if role != domain:
-            own, usual = found.sample_range, surveys[domain].sample_range
-            if problem := scaling_problem(own, scalings[domain]):
-                yield f"{role}: {problem}"
-            elif own and usual and own.span < usual.span / 8:
-                yield (
-                    f"{role}: samples run from {own.low:g} to {own.high:g}, and the {domain}'s from "
-                    f"{usual.low:g} to {usual.high:g}; use the same units and depth"
-                )
+        if role == domain:
+            continue
+        usual = surveys[domain].sample_range
+        if problem := scaling_problem(found.sample_range, scalings[domain], usual.span / 8 if usual else 0):
+            yield f"{role}: {problem}"
+        own, largest = (
+            max(each.image_files, key=lambda file: math.prod(file.size)) for each in (found, surveys[domain])
+        )
+        if job.size and may_be_mosaic(own.size, largest.size):
+            yield (
+                f"{role}: {own.name} is far larger than any {domain} image, and would be shrunk alike. "
+                "Cut it into tiles if it is a mosaic, or else scale it down with its mask."
+            )
 
 
 def notes_on(job: Job, surveys: Surveys, scalings: dict[str, Scaling]) -> Iterator[str]:
@@ -72,12 +80,34 @@ def notes_on(job: Job, surveys: Surveys, scalings: dict[str, Scaling]) -> Iterat
 
 
 def _palette_problems(surveys: Surveys) -> Iterator[str]:
-    """Compares the sets' palettes, unless their mappings differ: then the user has explained each index."""
+    """Compares the sets' palettes, unless their mappings conflict: then the user has explained each index."""
     for (earlier, first), (role, second) in combinations(surveys.items(), 2):
-        alike = first.legend.indexes == second.legend.indexes
-        if alike and (moved := second.palettes.moved_colour(first.palettes, second.legend)):
+        moved = second.palettes.moved_colour(first.palettes, second.legend)
+        if moved and not _conflicts(first, second):
             remedy = Fault.PALETTES.remedy
             yield f"{role}: the masks' palette disagrees with that of '{earlier}' ({moved}). {remedy}."
+
+
+def _order_problems(job: Job, surveys: Surveys) -> Iterator[str]:
+    """If the source's mapping only reorders the classes, a set without one may well have that order too."""
+    source, indexes = surveys["source"], set(map(str, range(len(job.classes))))
+    if {
+        value for value, index in source.legend.indexes.items() if index != IGNORE and "," not in value
+    } <= indexes:
+        for role, found in surveys.items():
+            if not found.legend.is_named and (conflicts := _conflicts(source, found)):
+                yield (
+                    f"{role}: the value {min(conflicts)} has another class here than in 'source', whose "
+                    "'mapping' or 'table' applies to it alone. Give this block its own."
+                )
+
+
+def _conflicts(first: Survey, second: Survey) -> list[str]:
+    """Returns the mask values to which the two sets give different classes."""
+    ours, theirs = first.legend.indexes, second.legend.indexes
+    return [
+        value for value in ours.keys() & theirs.keys() if IGNORE != ours[value] != theirs[value] != IGNORE
+    ]
 
 
 def shared_images(surveys: Surveys, role: str, *others: str) -> list[str]:

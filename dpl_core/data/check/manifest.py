@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,11 +15,13 @@ from dpl_core.data.check.job import CheckProgress, JobData, check_job
 from dpl_core.data.check.paths import require_paths
 from dpl_core.data.check.survey import in_threads
 from dpl_core.data.formats.intensity import WHITE_LEVELS, SampleRange, Scaling, robust_scaling
+from dpl_core.data.formats.layouts import locate
 from dpl_core.data.formats.listing import Roots
 from dpl_core.data.formats.problems import EXAMPLES
 from dpl_core.data.sets import Images, Labels
 from dpl_core.errors import InputError
 from dpl_core.spec.job import Job
+from dpl_core.spec.roles import ROLES
 from dpl_core.store.files import file_digest, read_json, replacing, write_json
 from dpl_core.store.folders import JobFolder
 from dpl_core.store.models import SEGMENTER_FILE
@@ -49,19 +51,21 @@ def fixed_data(job: Job, folder: JobFolder, roots: Roots, progress: CheckProgres
     else:
         data = _first_check(job, folder, roots, progress)
         _write(file, _fingerprint(data), data)
-    require_same_weights(job, folder)
+    require_same_files(job, folder)
     return data
 
 
-def require_same_weights(job: Job, folder: JobFolder) -> None:
-    """Refuses changed starting weights, which would change every stage key and discard all progress."""
+def require_same_files(job: Job, folder: JobFolder) -> None:
+    """Refuses a changed class table or starting weights, which would change every stage key."""
+    paths = [locate(data, None).table for role, data in job.data().items() if ROLES[role].labels]
     if weights := job.segmenter.weights:
-        path = weights / SEGMENTER_FILE if weights.is_dir() else weights
-        record, digest = _record(folder, str(path)), file_digest(path)
+        paths.append(weights / SEGMENTER_FILE if weights.is_dir() else weights)
+    for path in filter(None, paths):
+        record, digest = _record(folder, str(path)), file_digest(path) if path.exists() else None
         if not record.exists():
             write_json(record, digest)
         if read_json(record) != digest:
-            raise InputError(f"segmenter.weights: {path} has changed since the job began. {REMEDY}")
+            raise InputError(f"{path} has changed since the job began. {REMEDY}")
 
 
 def _first_check(job: Job, folder: JobFolder, roots: Roots, progress: CheckProgress) -> JobData:
@@ -70,7 +74,10 @@ def _first_check(job: Job, folder: JobFolder, roots: Roots, progress: CheckProgr
     if began:  # That release always read masks as a viewer shows them.
         blocks = {role: data.model_copy(update={"masks_match": "shown"}) for role, data in job.data().items()}
         job = job.model_copy(update=blocks)
-    data = check_job(job, roots, progress, _by_brightest_sample if began else robust_scaling).data()
+    check = check_job(job, roots, progress, _by_brightest_sample if began else robust_scaling)
+    if began and not any(found.problems for found in check.surveys.values()):
+        check = replace(check, problems=[])  # Later rules on how its sets fit together must not strand it.
+    data = check.data()
     digests = {"source": {data.source.images.digest, data.source.digest}, "target": {data.target.digest}}
     if changed := [role for role in digests if began and not digests[role] <= set(began[-1][role])]:
         raise InputError(f"{' and '.join(changed)}: the files have changed since the job began. {REMEDY}")

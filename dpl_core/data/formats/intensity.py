@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import cv2
 import numpy as np
 
 FULL_SCALE = 65535
@@ -61,17 +62,21 @@ def sample_range(pixels: np.ndarray) -> SampleRange | None:
     if pixels.dtype == np.uint8:
         return None
     is_float = pixels.dtype.kind == "f"
-    samples = pixels[np.isfinite(pixels)] if is_float else pixels.ravel()
-    if not samples.size:
+    finite = np.isfinite(pixels)
+    if not finite.any():
         return SampleRange(0, 0, 0, is_float)
-    brightest = float(samples.max())
+    samples = pixels[finite]
+    darkest, brightest = float(samples.min()), float(samples.max())
     if samples.size > MOST_SAMPLES:  # Drawn at random: an even stride could hit one dead column every time.
         samples = samples[np.random.default_rng(0).integers(samples.size, size=MOST_SAMPLES)]
-    # Borders and dead or saturated regions are filled with these. In most of an image, they are its content.
-    measured = (samples != 0) & (samples != FULL_SCALE)
-    if measured.mean() > 0.5:
-        samples = samples[measured]
-    return SampleRange(*_inner_range(samples, samples, TAIL), brightest, is_float)
+    # Borders and dead or saturated regions are filled with one value, which lies far from all others.
+    inner = samples[(samples > darkest) & (samples < brightest)]
+    if inner.size > samples.size / 10 and (span := float(np.ptp(inner))):
+        samples = samples[(samples >= float(inner.min()) - span) & (samples <= float(inner.max()) + span)]
+    low, high = _inner_range(samples, samples, TAIL)
+    # Small bright objects, such as stained cells, are rare too. Unlike hot pixels, they pass a median filter.
+    blobs = cv2.medianBlur(np.where(finite, pixels, low).astype(np.float32), 3)
+    return SampleRange(low, float(blobs.max(where=blobs < brightest, initial=high)), brightest, is_float)
 
 
 def joint_range(ranges: Sequence[SampleRange]) -> SampleRange | None:
@@ -102,21 +107,21 @@ def robust_scaling(found: SampleRange | None) -> Scaling:
     return Scaling(FULL_SCALE, (found.low - margin, found.high + margin))
 
 
-def scaling_problem(found: SampleRange | None, scaling: Scaling) -> str | None:
+def scaling_problem(found: SampleRange | None, scaling: Scaling, least_span: float = 0) -> str | None:
     """Says why a model with this scaling would see such images as nearly all black, white or grey."""
+    black, white = scaling.limits
     if found is None:
-        return None
+        return f"8-bit samples cannot hold the model's range of {black:g} to {white:g}" if black else None
     held = f"samples run from {found.low:g} to {found.high:g}"
     if scaling.white_level is None:
         if not found.is_float and found.high > WHITE_LEVELS[-2] and found.span > FULL_SCALE / 16:
             return None
         return f"{held}, and the model learnt from 8-bit images, so white is unknown; convert these to 8 bits"
-    black, white = scaling.limits
     reach = (HEADROOM - 1) * (white - black)
     too_bright = found.high > white + reach or (scaling.window and found.low > white)
     too_dark = found.low < black - reach or found.high < black
     other_unit = found.is_float and white > 255 and found.low >= 0 and found.brightest <= 1 and not black
-    if too_bright or (found.span and (too_dark or other_unit)):
+    if too_bright or found.span < least_span or (found.span and (too_dark or other_unit)):
         return f"{held}, and the model expects {black:g} to {white:g}; use the same units and depth"
     return None
 

@@ -124,6 +124,11 @@ class ValueTally:
                 f"255 could be '{classes[1]}' or a region to ignore in {self.white_without_one}, as other "
                 f"masks use 1. Say which: mapping: {{0: {classes[0]}, 1: {classes[1]}, 255: {classes[1]}}}"
             )
+        if self.legend.is_binary and self.white_beside_one:
+            yield (
+                f"a mask holds both 1 and 255, and in the source's masks 255 is '{classes[1]}'. "
+                f"Say what it is here: mapping: {{0: {classes[0]}, 1: {classes[1]}, 255: ignore}}"
+            )
         if classes == CITYSCAPES_CLASSES and {"21", "23", "26"} & self.pixels.keys():
             yield "the masks hold Cityscapes label ids, not class indexes. Set 'mapping: cityscapes'."
 

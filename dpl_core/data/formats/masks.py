@@ -175,6 +175,8 @@ def _one_plane_or_colours(raster: Raster, legend: Legend) -> np.ndarray:
         codes = _packed(bands)
         if np.isin(np.unique(codes[transparent]), codes[~transparent]).any():
             raise FileError(Fault.ALPHA)
+        if legend.is_black_and_white and bands.ndim == 2 and len(np.unique(raster.alpha)) > 4:
+            return np.rint(bands * (raster.alpha / raster.alpha.max())).astype(bands.dtype)  # A soft brush.
     return bands
 
 
