@@ -60,7 +60,7 @@ def check(folder: Path, count: int) -> float:
 def pseudo_label(folder: Path, count: int) -> float:
     import torch
 
-    from dpl_core.tasks.runner import run_stages
+    from dpl_core.tasks.runner import run_stage
     from dpl_core.training.distributed import ProcessGroup
 
     job = job_over(folder, count)
@@ -70,7 +70,7 @@ def pseudo_label(folder: Path, count: int) -> float:
     store, group = Store(folder / "store"), ProcessGroup(torch.device("cpu"))
     for stage in (source, labels):
         started = time.monotonic()
-        run_stages([stage], store, group)
+        run_stage(stage, store, group)
     return time.monotonic() - started
 
 

@@ -20,7 +20,7 @@ from dpl_core.data.formats.listing import Roots
 from dpl_core.errors import InputError
 from dpl_core.networks.weights import require_fitting_weights
 from dpl_core.plan.compile import Plan
-from dpl_core.plan.costs import stage_costs
+from dpl_core.plan.costs import share_stored
 from dpl_core.plan.hardware import Hardware
 from dpl_core.plan.resolve import resolve_plan
 from dpl_core.report.outputs import write_outputs
@@ -32,7 +32,7 @@ from dpl_core.store.leases import require_lease
 from dpl_core.store.pins import mark_finished, pin
 from dpl_core.store.stages import Store
 from dpl_core.tasks.progress import SECONDS_BETWEEN_EVENTS, RunProgress
-from dpl_core.tasks.runner import run_in_order
+from dpl_core.tasks.runner import run_stages
 from dpl_core.training.checkpoints import CheckpointInterval
 from dpl_core.training.devices import training_precision
 from dpl_core.training.distributed import ProcessGroup
@@ -89,7 +89,7 @@ class JobRun:
         earlier = (event for _, event in events.read()) if group.is_main else ()
         run = RunProgress(emit, self.plan.stages, cached, earlier)
         interval = CheckpointInterval(job.checkpoint_seconds, job.checkpoint_steps)
-        run_in_order(stages, self.store, group, interval, run, self._owner)
+        run_stages(stages, self.store, group, interval, run, self._owner)
 
     def conclude(self) -> Result:
         """Writes the model, scores and report, once every stage is in the store."""
@@ -102,13 +102,8 @@ class JobRun:
 
     def report_wait(self, reason: str) -> None:
         """Shows what the job waits for, with the share of its work that the store has."""
-        costs = stage_costs(self.plan.stages)
-        stored = sum(costs[stage.key] * self._share_stored(stage) for stage in self.plan.stages)
-        self.folder.events.report_progress(reason, round(stored / sum(costs.values()), 4), waiting=True)
-
-    def _share_stored(self, stage: Stage) -> float:
-        steps = stage.recipe.get("steps") or 1
-        return 1 if self.store.has(stage) else self.store.saved_step(stage.key) / steps
+        fraction = round(share_stored(self.store, self.plan.stages), 4)
+        self.folder.events.report_progress(reason, fraction, waiting=True)
 
     @property
     def _owner(self) -> str:

@@ -3,6 +3,7 @@
 import logging
 import os
 import tempfile
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -12,20 +13,19 @@ from typing import Any
 import ray
 from ray import tune
 
-from dpl_core.data.check.manifest import require_same_files
 from dpl_core.errors import InputError, StoppedError, WorkError
-from dpl_core.plan.compile import Plan
 from dpl_core.spec.documents import Document, validate
 from dpl_core.spec.sweep import Search, Sweep
 from dpl_core.store.files import replacing, write_json
+from dpl_core.store.keys import Stage, with_inputs
 from dpl_core.store.leases import require_lease
 from dpl_core.store.pins import mark_finished, pin
 from dpl_core.sweeps.folder import Record, SweepFolder
 from dpl_core.sweeps.formats import FORMATS
 from dpl_core.sweeps.progress import SweepProgress
 from dpl_core.sweeps.table import build_table
-from dpl_core.sweeps.trials import Trial, identity, known_variants, label_of, trials_of
-from dpl_core.sweeps.workload import CheckedData, describe_workload, plan_variants, with_one_schedule
+from dpl_core.sweeps.trials import Trial, identity, label_of, trials_of
+from dpl_core.sweeps.workload import describe_workload, plan_sweep
 from workers.attempt import Attempt
 from workers.nodes import checked_data
 from workers.retries import MAX_TRIES
@@ -44,15 +44,12 @@ _TUNE_ENVIRONMENT = {
 
 def run_sweep(attempt: Attempt) -> None:
     sweep, folder = validate(Sweep, attempt.document), SweepFolder(attempt.folder, attempt.own.lease)
-    variants, data = known_variants(sweep), CheckedData()
-    for trial, *_ in variants:
-        data.add(trial.job, attempt.data_roots, partial(checked_data, attempt=attempt))
-        require_same_files(trial.job, folder)
-    runner = TrialRunner(attempt, data)
-    variants = with_one_schedule(variants, data, runner.hardware)
-    plans = plan_variants(variants, data, runner.hardware)
-    pin(attempt.store, folder.path, (stage for plan in chain(*plans) for stage in plan.stages))
-    workload = describe_workload(sweep, variants, plans, attempt.store)
+    runner = TrialRunner(attempt)
+    variants = plan_sweep(sweep, partial(checked_data, attempt=attempt), runner.hardware)
+    trials = [trial for trial, _ in chain(*variants)]
+    stages = with_inputs(stage for _, plan in chain(*variants) for stage in plan.stages)
+    pin(attempt.store, folder.path, stages)
+    workload = describe_workload(sweep, variants, attempt.store)
     write_json(folder.workload, workload)
     folder.events.append("planned", **workload)
     logger.info("%s", workload["summary"])
@@ -61,9 +58,9 @@ def run_sweep(attempt: Attempt) -> None:
         if record.state in ("started", "failed"):
             folder.update(record.id, state="waiting", error=None)
     if sweep.search:
-        _run_search(sweep, sweep.search, runner, variants[0][0])
+        _run_search(sweep, sweep.search, runner, trials[0])
     else:
-        _run_grid(sweep, runner, variants, list(chain(*plans)))
+        _run_grid(sweep, runner, trials, stages)
     _write_table(sweep, folder)
     # A failed trial keeps its checkpoints, for when the sweep is submitted again.
     finished = [folder.trial(record.id) for record in folder.records() if record.state != "failed"]
@@ -71,12 +68,12 @@ def run_sweep(attempt: Attempt) -> None:
         mark_finished(attempt.store, each.path)
 
 
-def _run_grid(sweep: Sweep, runner: TrialRunner, variants: list[list[Trial]], plans: list[Plan]) -> None:
+def _run_grid(sweep: Sweep, runner: TrialRunner, trials: list[Trial], stages: Sequence[Stage]) -> None:
     # Seeds share nothing, so with those side by side the first trials need not wait for each other.
-    records = [_enrol(runner.folder, trial) for trial in chain(*variants)]
+    records = [_enrol(runner.folder, trial) for trial in trials]
     if unfinished := [record.id for record in records if record.state != "succeeded"]:
         options = {"max_concurrent_trials": runner.attempt.placement.copies}
-        _tune(sweep, runner, plans, {"trial": tune.grid_search(unfinished)}, options)
+        _tune(sweep, runner, stages, {"trial": tune.grid_search(unfinished)}, options)
 
 
 def _run_search(sweep: Sweep, search: Search, runner: TrialRunner, example: Trial) -> None:
@@ -144,9 +141,14 @@ class _TrialWatcher(tune.Callback):
 
 
 def _tune(
-    sweep: Sweep, runner: TrialRunner, plans: list[Plan], space: Point, options: Document, *callbacks: Any
+    sweep: Sweep,
+    runner: TrialRunner,
+    stages: Sequence[Stage],
+    space: Point,
+    options: Document,
+    *callbacks: Any,
 ) -> None:
-    progress = SweepProgress(sweep, runner.folder, runner.attempt.store, plans)
+    progress = SweepProgress(sweep, runner.folder, runner.attempt.store, stages)
     os.environ.update(_TUNE_ENVIRONMENT)
     ray.init(address="auto", ignore_reinit_error=True)
     # A trial only drives. With Tune's usual CPU it would keep that from its own workers.

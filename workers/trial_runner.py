@@ -11,7 +11,6 @@ from typing import TypeVar
 from filelock import FileLock
 from ray import tune
 
-from dpl_core.data.check.manifest import require_same_files
 from dpl_core.errors import InterruptionError, StoppedError, WorkError, explained
 from dpl_core.plan.hardware import Hardware
 from dpl_core.report.selection import score_of
@@ -24,7 +23,6 @@ from dpl_core.store.folders import JobFolder
 from dpl_core.store.keys import with_inputs
 from dpl_core.store.leases import require_lease
 from dpl_core.sweeps.folder import Record, SweepFolder
-from dpl_core.sweeps.workload import CheckedData
 from workers.attempt import Attempt
 from workers.failures import logged_failure
 from workers.logs import log_to
@@ -35,14 +33,12 @@ from workers.train import complete_on_ray
 
 ROUND, SCORE = "round", "validation_miou"  # What a search reports to Tune.
 
-
 Answer = TypeVar("Answer")
 
 
 @dataclass(frozen=True)
 class TrialRunner:
     attempt: Attempt
-    data: CheckedData
 
     @property
     def folder(self) -> SweepFolder:
@@ -92,10 +88,8 @@ class TrialRunner:
         folder, job = self.folder.trial(record.id), validate(Job, record.job)
 
         def plan() -> JobRun:
-            # Nothing has checked the paths of a sample that the search drew.
-            self.data.add(job, self.attempt.data_roots, partial(checked_data, attempt=self.attempt))
-            require_same_files(job, self.folder)
-            return plan_job(job, self.data.of(job), self.attempt.store, folder, self.hardware)
+            data = checked_data(job, self.attempt)  # From the sweep's manifest, so all trials get the same.
+            return plan_job(job, data, self.attempt.store, folder, self.hardware)
 
         return with_retries(self.attempt, folder, plan)
 

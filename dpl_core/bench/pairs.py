@@ -22,7 +22,7 @@ from dpl_core.store.keys import Stage
 from dpl_core.store.models import SEGMENTER_FILE
 from dpl_core.store.stages import Store
 from dpl_core.tasks.inputs import generator_file
-from dpl_core.tasks.runner import run_stages
+from dpl_core.tasks.runner import run_stage
 from dpl_core.tasks.train_segmenter import segmenter_spec
 from dpl_core.tasks.train_translator import DOMAINS, translator_spec
 from dpl_core.training.batches import Batch
@@ -125,7 +125,7 @@ class Workbench:
 
     def _run(self, stage: Stage) -> None:
         shutil.rmtree(self.store.folder(stage.key), ignore_errors=True)
-        run_stages([stage], self.store, self.group)
+        run_stage(stage, self.store, self.group)
 
     def _publish(self, stage: Stage, name: str, network: nn.Module) -> None:
         with self.store.draft() as draft:

@@ -6,6 +6,7 @@ from math import prod
 from dpl_core.data.sets import Images
 from dpl_core.plan.stages import Evaluate, Label, TrainSegmenter, TrainTranslator, Translate, View, originals
 from dpl_core.store.keys import Stage
+from dpl_core.store.stages import Store
 
 # Cost per pixel, in forward passes of the segmenter; fitted to the compact preset on a CPU.
 SOURCE_STEP = 3.0
@@ -24,6 +25,15 @@ def stage_costs(stages: Sequence[Stage]) -> dict[str, float]:
     for stage, images, scoring in frozen_readings(stages):
         amounts[stage.key] += ENCODING * (1 + scoring) * pixels_in(images)
     return amounts
+
+
+def share_stored(store: Store, stages: Sequence[Stage]) -> float:
+    """Returns the share of the stages' cost that the store has, as results or as checkpoints."""
+    costs, stored = stage_costs(stages), 0.0
+    for stage in stages:
+        share = 1 if store.has(stage) else store.saved_step(stage.key) / (stage.recipe.get("steps") or 1)
+        stored += share * costs[stage.key]
+    return stored / sum(costs.values())
 
 
 def frozen_readings(stages: Sequence[Stage]) -> Iterator[tuple[Stage, Images, bool]]:

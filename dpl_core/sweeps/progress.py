@@ -3,13 +3,10 @@
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
-from dpl_core.plan.compile import Plan
-from dpl_core.plan.costs import stage_costs
+from dpl_core.plan.costs import share_stored
 from dpl_core.spec.sweep import Sweep
-from dpl_core.store.events import Event
-from dpl_core.store.keys import Stage, with_inputs
+from dpl_core.store.keys import Stage
 from dpl_core.store.stages import Store
 from dpl_core.sweeps.folder import SweepFolder
 
@@ -21,7 +18,7 @@ class SweepProgress:
     sweep: Sweep
     folder: SweepFolder
     store: Store
-    plans: Sequence[Plan]  # Empty for a search, whose progress is counted in trials.
+    stages: Sequence[Stage]  # Empty for a search, whose progress is counted in trials.
     first: tuple[float, float] | None = None  # The time and the fraction at the first report.
     reported_at: float = float("-inf")
 
@@ -34,7 +31,7 @@ class SweepProgress:
         active = list(filter(None, (trial.events.latest("progress") for trial in started)))
         trials = self.sweep.trial_count()
         share_of_trials = (ended + sum(event["fraction"] for event in active)) / trials
-        fraction = self._share_of_cost(active) if self.plans else share_of_trials
+        fraction = share_stored(self.store, self.stages) if self.stages else share_of_trials
         since, before = self.first = self.first or (now, fraction)
         latest = max(
             active, key=lambda event: event["time"], default={"stage": "starting", "step": 0, "steps": 1}
@@ -49,17 +46,3 @@ class SweepProgress:
             if fraction > before
             else None,
         )
-
-    def _share_of_cost(self, active: list[Event]) -> float:
-        shares = {event.get("key"): event["step"] / event["steps"] for event in active}
-        done = sum(
-            amount * (1 if self.store.has(stage) else shares.get(stage.key, 0))
-            for stage, amount in self._costs.items()
-        )
-        return done / sum(self._costs.values())
-
-    @cached_property
-    def _costs(self) -> dict[Stage, float]:
-        stages = with_inputs(stage for plan in self.plans for stage in plan.stages)
-        amounts = stage_costs(stages)
-        return {stage: amounts[stage.key] for stage in stages}

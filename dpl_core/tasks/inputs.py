@@ -10,7 +10,7 @@ from PIL import Image
 from torch import Tensor, nn
 
 from dpl_core.data.formats.images import read_image, resize_labels, to_unit_range
-from dpl_core.data.sampling.cache import DECODED
+from dpl_core.data.sampling.cache import decoded
 from dpl_core.data.sets import SourceLabels
 from dpl_core.networks.building import build_generator, build_segmenter
 from dpl_core.networks.features import FeatureCache
@@ -57,9 +57,13 @@ def _cached(
 ) -> np.ndarray:
     decode = partial(read, store, files, index)
     if isinstance(files, Translate | Label):
-        return DECODED.read(numbered(store.folder(files.key), index), None, decode)
+        return decoded(numbered(store.folder(files.key), index), None, decode)
     file, images = files.files[index], files.images if isinstance(files, SourceLabels) else files
-    return DECODED.read(files.folder / file.name, (file.digest, images.size_at(index)), decode)
+    return decoded(
+        files.folder / file.name,
+        (file.digest, images.size_at(index), images.white_level, images.window),
+        decode,
+    )
 
 
 def read_labels(store: Store, labels: SourceLabels | Label, index: int) -> np.ndarray:

@@ -31,7 +31,7 @@ TASKS: dict[type[Stage], Callable[[Any, StageContext], Summary]] = {
 }
 
 
-def run_in_order(
+def run_stages(
     stages: Sequence[Stage],
     store: Store,
     group: ProcessGroup,
@@ -57,15 +57,12 @@ def run_in_order(
         progress.finish(store.summary(stage).get("curve", ()), cached=is_stored)
 
 
-def run_stages(stages: Sequence[Stage], store: Store, group: ProcessGroup) -> None:
-    """Computes stages in a store that no job shares, with no events and no checkpoints."""
-    for stage in stages:
-        if not store.has(stage):
-            run_stage(stage, store, group, report=lambda *_: None)
-
-
 def run_stage(
-    stage: Stage, store: Store, group: ProcessGroup, report: Report, interval: CheckpointInterval = NEVER
+    stage: Stage,
+    store: Store,
+    group: ProcessGroup,
+    report: Report = lambda *_: None,
+    interval: CheckpointInterval = NEVER,
 ) -> None:
     """Runs a stage's task in a draft folder, and publishes that folder in the store."""
     checkpoints = Checkpoints(store.checkpoints(stage.key), interval)

@@ -14,12 +14,15 @@ from service.cli.terminal import Document, file_progress, job_progress, print_ta
 
 if TYPE_CHECKING:
     from dpl_core.data.check.job import Check
+    from dpl_core.spec.job import Job
 
 
 def check(job: JobFile, overrides: Overrides = None, as_json: AsJson = False) -> None:
     """Read every file of a job, and report all problems at once."""
+    from dpl_core.spec.documents import read_job
+
     try:
-        checked = check_files(job, overrides)
+        checked = check_with_progress(read_job(job, overrides or []))
         if checked.job.segmenter.weights and checked.surveys:
             checked = _with_weights_checked(checked)
         findings = checked.findings()
@@ -88,13 +91,11 @@ def run(
     report(result, as_json, lambda _: show_result(result, str(out)))
 
 
-def check_files(job: Path, overrides: list[str] | None) -> "Check":
+def check_with_progress(job: "Job") -> "Check":
     from dpl_core.data.check.job import check_job
-    from dpl_core.spec.documents import read_job
 
-    resolved = read_job(job, overrides or [])
     with file_progress() as show:
-        return check_job(resolved, progress=lambda role, done, total: show(f"Reading {role}", done, total))
+        return check_job(job, progress=lambda role, done, total: show(f"Reading {role}", done, total))
 
 
 def _with_weights_checked(checked: "Check") -> "Check":

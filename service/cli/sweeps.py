@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from service.cli.local import check_with_progress
 from service.cli.options import AsJson, Follow, Overrides
 from service.cli.plans import planned_hardware
 from service.cli.remote import connect, show_or_follow
-from service.cli.terminal import Document, file_progress, report, show_workload
+from service.cli.terminal import Document, report, show_workload
 
 if TYPE_CHECKING:
     from dpl_core.spec.sweep import Sweep
@@ -34,16 +35,10 @@ def sweep(
 
 
 def _workload(sweep: "Sweep") -> Document:
-    from dpl_core.data.check.job import check_job
-    from dpl_core.sweeps.trials import known_variants
-    from dpl_core.sweeps.workload import CheckedData, describe_workload, plan_variants, with_one_schedule
+    from dpl_core.spec.job import Resources
+    from dpl_core.sweeps.workload import describe_workload, plan_sweep
     from service.settings import load_settings
 
-    variants, data = known_variants(sweep), CheckedData()
-    with file_progress() as show:
-        check = partial(check_job, progress=lambda role, done, total: show(f"Reading {role}", done, total))
-        for trial, *_ in variants:
-            data.add(trial.job, None, lambda job: check(job).data())
-    hardware = cache(partial(planned_hardware, variants[0][0].job.resources))
-    variants = with_one_schedule(variants, data, hardware)
-    return describe_workload(sweep, variants, plan_variants(variants, data, hardware), load_settings().store)
+    hardware = cache(partial(planned_hardware, Resources(**sweep.job["resources"])))
+    variants = plan_sweep(sweep, lambda job: check_with_progress(job).data(), hardware)
+    return describe_workload(sweep, variants, load_settings().store)

@@ -52,6 +52,7 @@ def test_in_float32_a_tuned_step_is_the_plain_one(workbench, step, tolerance):
     assert errors(tuned[1], plain[1]).max() < tolerance
 
 
+@pytest.mark.optional
 @pytest.mark.skipif(training_precision(CPU.device) != torch.bfloat16, reason="needs native bfloat16")
 @pytest.mark.parametrize("step", ["segmenter", "translator"])
 def test_in_bfloat16_a_tuned_step_strays_no_further_than_autocast_alone(workbench, step):

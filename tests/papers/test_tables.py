@@ -12,7 +12,7 @@ from dpl_core.plan.compile import compile_plan
 from dpl_core.plan.stages import Label, is_training
 from dpl_core.sweeps.trials import known_variants, resolve_sweep
 from dpl_core.tasks.inputs import read_labels
-from dpl_core.tasks.runner import run_stages
+from dpl_core.tasks.runner import run_stage
 from tests.helpers import CPU, copy_of_store, plan_of, scene_job
 
 ROUND = {"round-1/source-path", "round-1/target-path"}
@@ -203,7 +203,9 @@ def test_bdl_2_trains_on_translations_alone_and_varies_their_guide(scenes):
 def run(plans, trained, tmp_path, wanted):
     store = copy_of_store(trained, tmp_path)
     for plan in plans.values():
-        run_stages([stage for stage in plan.stages if wanted(stage)], store, CPU)
+        for stage in plan.stages:
+            if wanted(stage) and not store.has(stage):
+                run_stage(stage, store, CPU)
     return store
 
 

@@ -11,7 +11,7 @@ from dpl_core.plan.stages import is_training
 from dpl_core.spec.documents import resolve_job
 from dpl_core.sweeps.files import read_sweep
 from dpl_core.sweeps.trials import known_variants, resolve_sweep
-from dpl_core.sweeps.workload import CheckedData, plan_variants, with_one_schedule
+from dpl_core.sweeps.workload import plan_sweep
 from tests.helpers import REPOSITORY, auto_job, dpl, labelled, scene_job, write_job
 
 RATE = {"training.learning_rate": {"low": 1e-4, "high": 1e-2, "log": True}}
@@ -118,27 +118,23 @@ def test_the_examples_are_valid(file):
     assert read_sweep(file).trial_count() > 1
 
 
+def gpu():
+    return Hardware("cuda", mixed_precision=True, cores=8, memory_gb=80, workers=1)
+
+
 def test_under_auto_fewer_rounds_are_a_start_of_more(scenes):
-    job = scene_job(scenes, preset="auto")
-    variants, data = known_variants(resolve_sweep({"job": job, "table": "dpl-3"})), CheckedData()
-    data.add(variants[0][0].job, None, lambda job: check_job(job).data())
-
-    def gpu():
-        return Hardware("cuda", mixed_precision=True, cores=8, memory_gb=80, workers=1)
-
-    plans = plan_variants(with_one_schedule(variants, data, gpu), data, gpu)
-    keys = [{stage.key for stage in plan.stages if is_training(stage)} for (plan,) in plans]
+    sweep = resolve_sweep({"job": scene_job(scenes, preset="auto"), "table": "dpl-3"})
+    variants = plan_sweep(sweep, lambda job: check_job(job).data(), gpu)
+    keys = [{stage.key for stage in plan.stages if is_training(stage)} for ((_, plan),) in variants]
     assert all(fewer < more for fewer, more in pairwise(keys))
 
 
-def test_a_trial_on_checked_data_still_has_its_weights_checked(scenes, tmp_path):
+def test_a_variant_on_checked_data_still_has_its_weights_checked(scenes, tmp_path):
     (tmp_path / "weights").write_bytes(b"")
-    data = CheckedData()
-    data.add(resolve_job(scene_job(scenes)), [scenes], lambda job: check_job(job).data())
+    grid = {"segmenter.weights": [None, str(tmp_path / "weights")]}
+    sweep = resolve_sweep({"job": scene_job(scenes), "grid": grid})
     with pytest.raises(InputError, match="outside the data roots"):
-        data.add(
-            resolve_job(scene_job(scenes, segmenter={"weights": str(tmp_path / "weights")})), [scenes], print
-        )
+        plan_sweep(sweep, lambda job: check_job(job, [scenes]).data(), gpu)
 
 
 def test_a_job_and_a_sweep_are_told_apart(scenes):
