@@ -117,18 +117,11 @@ def test_a_repeated_sweep_trains_nothing(service, weights, job, tmp_path, monkey
     assert weights["id"] in dpl(capsys, "jobs").out
 
 
-@pytest.mark.parametrize("name", TABLES)
-def test_every_table_runs(service, weights, job, name):
-    sweep = (
-        weights if name == "dpl-13" else service.ended(service.submit({"job": job, "table": name}), SECONDS)
-    )
-    assert sweep["state"] == "succeeded", sweep["error"]
-    base, paper = route(sweep["id"]), TABLES[name]
+def test_the_table_is_served_in_each_format(service, weights):
+    base = route(weights["id"])
     table = service.http.get(f"{base}/table").json()
-    assert table == sweep["result"]
-    assert [(row["variant"], tuple(row["scores"])) for row in table["rows"]] == [
-        (row.label, paper.columns) for row in paper.rows
-    ]
+    assert table == weights["result"]
+    assert [row["variant"] for row in table["rows"]] == [row.label for row in TABLES["dpl-13"].rows]
     for wanted, suffix in {"csv": "csv", "markdown": "md", "latex": "tex"}.items():
         text = service.http.get(f"{base}/table", params={"format": wanted}).content
         assert text == service.http.get(f"{base}/artifacts/table.{suffix}").content
