@@ -7,7 +7,7 @@ demo: install
 	$(BIN)/dpl demo
 
 test: install
-	$(BIN)/pytest -m "not slow"
+	$(BIN)/pytest -m "not slow" --numprocesses 2 --dist loadfile
 
 test-all: install
 	$(BIN)/pytest

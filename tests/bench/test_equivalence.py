@@ -7,7 +7,7 @@ import torch
 from dpl_core.bench.pairs import Workbench
 from dpl_core.spec.documents import parse_overrides
 from dpl_core.training import loop
-from dpl_core.training.devices import autocast, training_precision
+from dpl_core.training.devices import autocast
 from tests.helpers import CPU, dpl, load
 
 # Wide enough for every rate of the head to reach inside the map.
@@ -52,8 +52,6 @@ def test_in_float32_a_tuned_step_is_the_plain_one(workbench, step, tolerance):
     assert errors(tuned[1], plain[1]).max() < tolerance
 
 
-@pytest.mark.optional
-@pytest.mark.skipif(training_precision(CPU.device) != torch.bfloat16, reason="needs native bfloat16")
 @pytest.mark.parametrize("step", ["segmenter", "translator"])
 def test_in_bfloat16_a_tuned_step_strays_no_further_than_autocast_alone(workbench, step):
     losses, exact = take(workbench, step, "plain", torch.float32)

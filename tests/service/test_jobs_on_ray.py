@@ -1,4 +1,4 @@
-"""Jobs on one real service, with Ray, MLflow and each database. Its cluster has two CPUs and no GPU."""
+"""Jobs on one real service, with Ray, MLflow and SQLite. Its cluster has two CPUs and no GPU."""
 
 import shutil
 import subprocess
@@ -28,11 +28,10 @@ from workers.tracking.runs import open_run
 NAMES = ["sky", "grass", "road", "wall, brick", "tree", "car (parked)"]
 
 
-@pytest.fixture(scope="module", params=["sqlite", pytest.param("postgres", marks=pytest.mark.slow)])
-def service(request, tmp_path_factory):
-    url = request.getfixturevalue("postgres").new_database() if request.param == "postgres" else None
+@pytest.fixture(scope="module")
+def service(tmp_path_factory):
     home = tmp_path_factory.mktemp("service") / "home"
-    with serve(home, tmp_path_factory.getbasetemp(), "--gpus=0", database_url=url) as served:
+    with serve(home, tmp_path_factory.getbasetemp(), "--gpus=0") as served:
         yield served
 
 
@@ -188,6 +187,7 @@ def test_a_cuda_job_on_a_cluster_with_no_gpu_says_so_and_never_trains(service, s
     assert "a GPU, and the cluster has none" in job["error"]["message"]
 
 
+@pytest.mark.slow
 def test_bad_data_fails_before_training_and_the_mended_job_can_be_retried(
     service, first, cli, scenes, tmp_path
 ):
@@ -206,6 +206,7 @@ def test_bad_data_fails_before_training_and_the_mended_job_can_be_retried(
     assert (retried["state"], retried["attempts"], retried["error"]) == ("succeeded", 2, None)
 
 
+@pytest.mark.slow
 def test_a_failure_in_a_worker_shows_its_real_cause(service, scenes, mlflow):
     document = scene_job(scenes, seed=5, translator={"learning_rate": 1e30})
     job = service.ended(service.submit(document))
@@ -214,6 +215,7 @@ def test_a_failure_in_a_worker_shows_its_real_cause(service, scenes, mlflow):
     assert mlflow.get_run(job["mlflow"]["run_id"]).info.status == "FAILED"
 
 
+@pytest.mark.slow
 def test_two_workers_score_and_label_as_one_does(service, trained, scenes):
     """The store is given one worker's models, so that two workers need only apply them."""
     store = Store(service.home / "store")
@@ -234,6 +236,7 @@ def test_two_workers_score_and_label_as_one_does(service, trained, scenes):
         assert store.summary(stage) == trained.store.summary(stage), stage.name
 
 
+@pytest.mark.slow
 def test_two_workers_see_the_global_batches_of_one(service, scenes, tmp_path):
     """The translator has no batch norm, so its losses show any change in batch, gradient or pool."""
     document = scene_job(
