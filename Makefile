@@ -9,8 +9,10 @@ demo: install
 test: install
 	$(BIN)/pytest -m "not slow" --numprocesses 2 --dist loadfile
 
+# The quick tests go first, so that most failures show early.
 test-all: install
-	$(BIN)/pytest
+	$(BIN)/pytest -m "not slow"
+	$(BIN)/pytest -m slow
 
 soak: install
 	$(BIN)/python -m tests.soak $(SEED)
