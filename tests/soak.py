@@ -28,6 +28,16 @@ PARTS = {
 VICTIMS = [*PARTS, "a worker", "a worker", "a driver", "the API", "everything"]
 
 
+def let_jobs_get_further(service, ids):
+    """Without this, the kills could use up a job's five tries, and the service would rightly give it up."""
+
+    def furthest(job_id):
+        return max((event.get("fraction", 0) for _, event in service.folder(job_id).events.read()), default=0)
+
+    before = {job_id: furthest(job_id) for job_id in ids if service.job(job_id)["attempts"]}
+    wait_for(lambda: all(share == 1 or furthest(job_id) > share for job_id, share in before.items()))
+
+
 def soak(seed, folder):
     chance, scenes, seen = random.Random(seed), folder / "scenes", set()
     write_scenes(scenes, train=7, test=5, size=(121, 83))
@@ -39,8 +49,8 @@ def soak(seed, folder):
         ids = list(map(service.submit, documents))
         for number in range(1, KILLS + 1):
             victim = chance.choice(VICTIMS)
-            if chance.random() < 0.7:  # Else it may strike while things are still starting.
-                wait_for(lambda service=service: service.named(serving.WORKER))
+            if number % 3 != 1:  # Else it may strike while things are still starting.
+                let_jobs_get_further(service, ids)
             time.sleep(chance.uniform(0, 10))
             seen.update(service.family())
             if victim in PARTS:
