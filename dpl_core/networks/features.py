@@ -15,10 +15,11 @@ from torch import Tensor
 
 from dpl_core.data.formats.decoding import content_digest
 from dpl_core.errors import WorkError
+from dpl_core.networks.kernels import OneDnnKernels
 from dpl_core.networks.segmenter import TransformerSegmenter
 from dpl_core.store.files import replacing
 
-VERSION = 1  # Raise it whenever `encode` starts to give other results.
+VERSION = 2  # Raise it whenever `_compute` starts to give other results.
 RESERVED_DISK_BYTES = 2**30
 MAX_BYTES = 50 * 10**9  # Or a quarter of the disk, if that is less.
 IN_USE_SECONDS = 15 * 60
@@ -36,9 +37,12 @@ class FeatureCache:
 
     def __call__(self, images: Tensor) -> Tensor:
         """Returns the segmenter's logits for one image of [1, 3, H, W]."""
-        pixels = images[0].permute(1, 2, 0).cpu().numpy()
-        features = torch.tensor(self.read(pixels), device=images.device)
-        return self.segmenter(images, features[None].permute(0, 3, 1, 2).float())
+        return self.segmenter(images, self.encode(images))
+
+    def encode(self, images: Tensor) -> Tensor:
+        """Returns the [1, D, h, w] features of one image of [1, 3, H, W]."""
+        features = torch.tensor(self.read(images[0].permute(1, 2, 0).cpu().numpy()), device=images.device)
+        return features[None].permute(0, 3, 1, 2).float()
 
     def read(self, pixels: np.ndarray) -> np.ndarray:
         """Returns the [h, w, D] features of a float32 [H, W, 3] image, and computes them if need be."""
@@ -48,7 +52,7 @@ class FeatureCache:
             with suppress(OSError):  # Only the order of eviction depends on it.
                 os.utime(path)
             return stored
-        features = self._encode(pixels)
+        features = self._compute(pixels)
         with suppress(FileNotFoundError, FileExistsError):  # The cache is being deleted.
             self._keep(path, features)
         return features
@@ -71,10 +75,10 @@ class FeatureCache:
             np.save(draft, features)
 
     @torch.no_grad()
-    def _encode(self, pixels: np.ndarray) -> np.ndarray:
+    def _compute(self, pixels: np.ndarray) -> np.ndarray:
         device, mixed = self.segmenter.mean.device, self.precision != torch.float32
         images = torch.tensor(pixels, device=device)[None].permute(0, 3, 1, 2)
-        with torch.autocast(device.type, self.precision if mixed else None, enabled=mixed):
+        with torch.autocast(device.type, self.precision if mixed else None, enabled=mixed), OneDnnKernels():
             features = self.segmenter.encode(images)[0].permute(1, 2, 0)
         return features.to(torch.float16 if mixed else torch.float32).contiguous().cpu().numpy()
 

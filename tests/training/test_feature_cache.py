@@ -1,11 +1,12 @@
 import os
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
 
-from dpl_core.networks import features
+from dpl_core.networks import features, kernels
 from dpl_core.networks.building import build_segmenter
 from dpl_core.networks.features import FeatureCache
 from dpl_core.spec.architecture import Architecture
@@ -64,3 +65,13 @@ def test_the_cache_may_be_deleted_while_it_is_written(cache, monkeypatch, moment
         computed = cache.read(IMAGES[0])
     np.testing.assert_equal(computed, cache.read(IMAGES[0]))
     assert len(files(cache)) == 1
+
+
+@pytest.mark.parametrize(("precision", "tolerance"), [(torch.float32, 1e-5), (torch.bfloat16, 0.03)])
+def test_the_quicker_kernels_give_the_backbones_own_features(cache, monkeypatch, precision, tolerance):
+    monkeypatch.setattr(kernels, "QUERIES", 4)
+    for block in cache.segmenter.backbone.blocks:  # Fresh weights would attend to all tokens alike.
+        torch.nn.init.normal_(block.attn.qkv.weight, std=0.15, generator=torch.Generator().manual_seed(0))
+    images = torch.tensor(IMAGES[0])[None].permute(0, 3, 1, 2)
+    quick, own = replace(cache, precision=precision).encode(images), cache.segmenter.encode(images)
+    assert (quick - own).norm() < tolerance * own.norm()

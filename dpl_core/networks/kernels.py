@@ -1,0 +1,48 @@
+"""Quicker CPU kernels for a transformer that only infers.
+
+By default torch gives attention and float32 products to MKL, which on AMD's processors runs at half of
+oneDNN's rate.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+QUERIES = 1024  # Attended at once, so that the scores of a large image stay small.
+
+
+class OneDnnKernels(TorchFunctionMode):
+    """Within this context, those operations run on oneDNN. Results change only by rounding."""
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if func in (F.linear, F.scaled_dot_product_attention) and _is_plain(args, kwargs):
+            mixed = torch.is_autocast_enabled("cpu")
+            if func is F.linear and not mixed:
+                return F.linear(args[0].to_mkldnn(), *args[1:]).to_dense()
+            if func is not F.linear and mixed:
+                return _attention(*args)
+        return func(*args, **kwargs)
+
+
+def _is_plain(args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
+    """Whether a call is on the CPU, and has no mask, dropout or other option."""
+    options = [value for value in (*args[3:], *kwargs.values()) if isinstance(value, Tensor) or value]
+    return not options and args[0].is_cpu and torch.backends.mkldnn.is_available()
+
+
+def _attention(queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
+    """Attends over [N, heads, tokens, D] one head at a time, so that its scores stay in the cache."""
+    scaled = queries * queries.shape[-1] ** -0.5
+    parts = [
+        (some @ key.T).softmax(-1) @ value
+        for query, key, value in zip(*(each.flatten(0, 1) for each in (scaled, keys, values)), strict=True)
+        for some in query.split(QUERIES)
+    ]
+    return torch.cat(parts).view(queries.shape)
