@@ -21,7 +21,17 @@ JOB = {
     "warmup_rounds": 1,
     "segmenter": {"backbone": "test_resnet", "pretrained": False, "head_width": 32},
     "steps": {"source": 200, "translator": 250, "pretrain": 100, "warmup": 50, "dpit": 200, "round": 100},
-    "training": {"crop": [96, 64], "learning_rate": 0.001, "batch_norm": "trained"},
+    # The preset's gentler schedule is for pretrained weights, and these scenes have no rare class.
+    "restart_multiplier": 1,
+    "training": {
+        "crop": [96, 64],
+        "learning_rate": 0.001,
+        "batch_norm": "trained",
+        "warmup_steps": 0,
+        "class_balance": 0,
+        "rare_classes": 0,
+    },
+    "augmentation": {"zoom": 1.3, "colour": 0.2},
     "adversarial": {"width": 8},
     "translator": {"width": 8, "crop": [64, 64]},
 }

@@ -5,7 +5,7 @@ import torch
 from hypothesis import settings
 
 from dpl_core.data.scenes import write_scenes
-from tests.helpers import auto_job, finish, long_job, one_thread, scene_job, weight_digests
+from tests.helpers import auto_job, finish, labelled, long_job, one_thread, scene_job, weight_digests
 from tests.postgresql import running_postgres
 from workers.telemetry import turn_off_telemetry
 
@@ -32,6 +32,14 @@ def scenes(tmp_path_factory):
     folder = tmp_path_factory.mktemp("scenes")
     write_scenes(folder, train=7, test=5, size=(121, 83))
     return folder
+
+
+@pytest.fixture(scope="session")
+def few_labels(tmp_path_factory):
+    """A data block of three more target scenes, for `labelled_target`."""
+    folder = tmp_path_factory.mktemp("few-labels")
+    write_scenes(folder, train=0, test=3, size=(121, 83), seed=1)
+    return labelled(folder / "test")
 
 
 @pytest.fixture(scope="session")

@@ -96,9 +96,9 @@ class TrialRunner:
     def _validate(self, record: Record, run: JobRun, number: int) -> float:
         """Returns the best validation score up to a round. No test label is read on the way."""
         stages = [evaluations["validation"] for evaluations in run.plan.rounds[: number + 1]]
-        with_retries(
-            self.attempt, run.folder, partial(complete_on_ray, run, self.attempt, with_inputs(stages))
-        )
+        # After the last round, the same workers embed the images, which spares starting new ones for that.
+        wanted = with_inputs([*stages, run.plan.embedding] if len(stages) == len(run.plan.rounds) else stages)
+        with_retries(self.attempt, run.folder, partial(complete_on_ray, run, self.attempt, wanted))
         scores = [score_of(run.plan, self.attempt.store, stage)["miou"] for stage in stages]
         self.folder.update(record.id, validation=scores)
         return max(scores)

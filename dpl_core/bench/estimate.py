@@ -80,11 +80,11 @@ def estimate(plan: Plan, store: Store, device: torch.device, spent_seconds: floa
     costs = {}
     for stage in missing:
         of_its_kind = (rate for (kind, *_), rate in rates.items() if kind == stage.kind)
-        fixed, per_work = rates.get(_cost_group(stage)) or next(of_its_kind)
+        fixed, per_work = rates.get(_cost_group(stage)) or next(of_its_kind, (Cost(), Cost()))
         costs[stage.key] = fixed + replace(per_work, seconds=per_work.seconds / workers) * work_in(stage)
-    for stage, images, scoring in frozen_readings(missing):
+    for stage, pixels, scoring in frozen_readings(missing):
         shared = replace(encoding[scoring], seconds=encoding[scoring].seconds / workers)
-        costs[stage.key] += shared * pixels_in(images)
+        costs[stage.key] += shared * pixels
     total = sum(costs.values(), total)
     weights = max(
         (rates[_cost_group(each)][0].bytes for each in small.stages if is_training(each)), default=0
@@ -111,6 +111,7 @@ def _short(job: Job) -> Job:
         "bdl": {"iterations": 1, "probe": False},
         "control": False,
         "segmenter": {"pretrained": False},
+        "augmentation": {"views": 0},  # Their encoding is counted apart from the steps.
         "training": {"batch": job.training.batch // workers},
         "translator": {"batch": max(1, job.translator.batch // workers)},
         "resources": {"workers": 1},
@@ -131,7 +132,8 @@ def _cost_group(stage: Stage) -> tuple[Any, ...]:
     """Returns a key that is equal for stages that take the same time for the same work."""
     match stage:
         case TrainSegmenter():
-            return stage.kind, *map(bool, (stage.steps, stage.calibration, stage.target, stage.shared_branch))
+            parts = (stage.steps, stage.calibration, stage.target, stage.shared_branch, stage.supervision)
+            return stage.kind, *map(bool, parts)
         case TrainTranslator():
             return stage.kind, bool(stage.perception)
         case Label():

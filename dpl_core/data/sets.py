@@ -40,6 +40,10 @@ class Images:
     def __len__(self) -> int:
         return len(self.files)
 
+    @property
+    def digests(self) -> set[bytes]:
+        return {file.digest for file in self.files}
+
     def subset(self, indexes: Sequence[int]) -> Self:
         files = tuple(self.files[index] for index in indexes)
         return replace(self, digest=joint_digest(files), files=files)
@@ -85,7 +89,11 @@ class Labels:
 
 
 class SourceLabels(Labels):
-    """The only ground truth that a training stage accepts."""
+    """The source's ground truth, which training stages accept."""
+
+
+class TargetLabels(Labels):
+    """The ground truth of `labelled_target`: the only labels of the target that training stages accept."""
 
 
 class HeldOutLabels(Labels):

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from functools import reduce
 from typing import NamedTuple
 
+import cv2
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -71,6 +73,16 @@ def unpacked(numbers: Tensor) -> Top1:
 def pseudo_labels(top: Top1, thresholds: Tensor, otherwise: Tensor | int = IGNORE) -> Tensor:
     """Eq. 7: a pixel's label is its most probable class, if that reaches the class's threshold."""
     return torch.where(top.confidence >= thresholds[top.label], top.label, otherwise)
+
+
+def with_gaps_filled(labels: np.ndarray, predicted: np.ndarray, radius: int) -> np.ndarray:
+    """Gives the narrow strips of ignored pixels in [H, W] their predicted class. Wide areas stay ignored.
+
+    Every edge is unconfident. Left without labels, it drifts towards the rarer class in each round.
+    """
+    square = np.ones((2 * radius + 1, 2 * radius + 1), np.uint8)
+    wide = cv2.morphologyEx((labels == IGNORE).astype(np.uint8), cv2.MORPH_OPEN, square)
+    return np.where((labels == IGNORE) & (wide == 0), predicted, labels)
 
 
 def agreed_labels(labels: Sequence[Tensor]) -> Tensor:

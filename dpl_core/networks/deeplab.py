@@ -52,7 +52,7 @@ class DeepLab(Segmenter):
         self.head = AtrousHead(backbone.num_features, architecture.classes)
 
     def native_logits(self, images: Tensor) -> Tensor:
-        return self.head(self.backbone.forward_features(self.normalised(images)))
+        return self.head(self.encode(images))
 
     def forward(self, images: Tensor) -> Tensor:
         """Returns full-size logits. As published, prediction upsamples probabilities, and training logits."""

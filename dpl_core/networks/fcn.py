@@ -54,6 +54,10 @@ class Fcn8s(Segmenter):
                 layer.ceil_mode = True
         self.head = SkipHead(architecture.classes)
 
+    def encode(self, images: Tensor) -> Tensor:
+        """Leaves out the three cells on each side that show the first layer's padding."""
+        return super().encode(images)[..., 3:-3, 3:-3]
+
     def forward(self, images: Tensor) -> Tensor:
         """Returns logits at the images' size."""
         maps, pooled = self.normalised(images), []

@@ -29,6 +29,10 @@ class Segmenter(nn.Module):
     def normalised(self, images: Tensor) -> Tensor:
         return (images - self.mean) / self.std
 
+    def encode(self, images: Tensor) -> Tensor:
+        """Returns the backbone's last features, [N, D, h, w]."""
+        return self.backbone.forward_features(self.normalised(images))
+
     def native_logits(self, images: Tensor) -> Tensor:
         """Returns the logits before any upsampling, as the perceptual loss compares them."""
         return self(images)
@@ -42,6 +46,9 @@ class ConvolutionalSegmenter(Segmenter):
         self.head = PyramidHead(
             levels.channels()[self.first_level :], architecture.head_width, architecture.classes
         )
+
+    def encode(self, images: Tensor) -> Tensor:
+        return self.backbone(self.normalised(images))[-1]
 
     def forward(self, images: Tensor) -> Tensor:
         return self.head(self.backbone(self.normalised(images))[self.first_level :])

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 from dpl_core.data.check.job import JobData
 from dpl_core.data.formats.images import working_size
+from dpl_core.data.sampling.views import view_size
 from dpl_core.plan.choices import Choices, Chooser
 from dpl_core.plan.hardware import BASE, LARGE, PATCH, SMALL, Backbone, Hardware, backbone_named
 from dpl_core.spec.documents import look_up
@@ -22,20 +23,25 @@ AMPLE_PIXELS = 448 * 336  # Above this, a larger backbone is worth more than mor
 MOST_CPU_PIXELS = 1024 * 1024
 FEWEST_IMAGES = 50
 FEWEST_STEPS = 50
+FEWEST_VIEWS = 20  # Fewer would be learnt by heart.
 AFFORDABLE = "as many as the budget allows"
 
 # Shares of the budget. The rest is for labelling, scoring and the report.
-ENCODING = 0.45
-TRAINING = 0.3
+ENCODING = 0.4
+VIEWS = 0.1
+TRAINING = 0.25
 
-CPU_STEPS = {"source": 800, "round": 300}
+CPU_STEPS = {"source": 1200, "round": 200, "labelled": 150}
+CPU_VIEWS, KINDS_OF_VIEW = 150, 4
 CPU_SETTINGS = {
     "training.learning_rate": 1.5e-4,
     "training.warmup_steps": 20,
     "training.class_balance": 0.25,
     "training.rare_classes": 0.5,
     "augmentation.colour": 0.5,
-    "steps.calibration": 40,
+    "restart_multiplier": 0.7,
+    "pseudo_labels.neighbours": 20,
+    "pseudo_labels.fill_gaps": 4,
 }
 GPU_STEPS, GPU_WARMUP_STEPS = 40_000, 1500
 GPU_SETTINGS = {
@@ -62,7 +68,7 @@ def choose(job: Job, data: JobData, hardware: Hardware) -> Choices:
     )
     _, size = statistics.median_low((math.prod(file.size), file.size) for file in data.target.files)
     pick("guard", True, "a collapsed model should never be delivered")
-    recipe = pick("recipe", "self_training", "on DINOv2, a second path added little for its cost")
+    recipe = pick("recipe", "self_training", "on DINOv2, a second network added little for its cost")
     if recipe != "self_training":
         translator = {**PRESETS["compact"]["translator"], "batch": _multiple(4, hardware.workers)}
         pick.each({f"translator.{key}": value for key, value in translator.items()}, "as under compact")
@@ -85,8 +91,16 @@ def _for_a_cpu(pick: Chooser, work: _Workload, hardware: Hardware) -> None:
     size = _cpu_size(pick, work, hardware, backbone, ENCODING * seconds)
     crop = pick("training.crop", _crop(size, patches=16), "16 patches give the decoder context enough")
     batch = pick("training.batch", _multiple(4, hardware.workers), "a small batch that steadies batch norm")
-    measured = "it did well on the two benchmarks of docs/results.md"
+    measured = "the recipe that docs/results.md measures on six pairs"
     pick.each(CPU_SETTINGS, measured)
+    if not tuned:
+        view_seconds = KINDS_OF_VIEW * hardware.encoding_seconds(backbone, math.prod(view_size(crop)))
+        views = min(CPU_VIEWS, math.floor(VIEWS * seconds / view_seconds))
+        pick(
+            "augmentation.views",
+            views * (views >= FEWEST_VIEWS),
+            measured if views == CPU_VIEWS else AFFORDABLE,
+        )
 
     crop_seconds = hardware.decoder_seconds(math.prod(crop))
     if tuned:
@@ -148,10 +162,11 @@ def _for_a_gpu(pick: Chooser, work: _Workload, hardware: Hardware) -> None:
     if budget := look_up(pick.given, "budget_minutes"):
         # In forward passes: three for each of three views, the teacher's, and the control and warm-ups.
         step_seconds = (3 * 3 + 1 + 3 * 1.2) * batch * hardware.encoding_seconds(backbone, math.prod(crop))
-        if (affordable := math.floor((ENCODING + TRAINING) * 60 * budget / step_seconds)) < steps:
+        if (affordable := math.floor((ENCODING + VIEWS + TRAINING) * 60 * budget / step_seconds)) < steps:
             steps, reason = affordable, AFFORDABLE
     warm_up = _steps(pick, "source", steps // 10, reason)
     steps = _steps(pick, "round", steps // max(1, pick("rounds", 1, published)), reason)
+    _steps(pick, "labelled", warm_up // 4, "a few images need a quarter of the source's steps")
     pick("training.warmup_steps", min(steps * GPU_WARMUP_STEPS // GPU_STEPS, warm_up // 2), published)
 
 

@@ -6,15 +6,17 @@ from functools import cached_property
 
 from dpl_core.data.check.job import JobData
 from dpl_core.data.sets import HeldOutLabels, Images, SourceLabels
+from dpl_core.plan.labelled import labelled_only, with_labelled_rounds
 from dpl_core.plan.recipes import RECIPES
 from dpl_core.plan.setup import Adaptation, Round, Setup
-from dpl_core.plan.stages import Evaluate, Label, Predictor, Threshold, TrainSegmenter, Translate
+from dpl_core.plan.stages import Embed, Evaluate, Label, Predictor, Threshold, TrainSegmenter, Translate
 from dpl_core.plan.start import starting_point
 from dpl_core.spec.job import Job
 from dpl_core.store.keys import Stage, with_inputs
 
 HELD_OUT_IMAGES = 20  # The guard holds out at most this many source images, and at most one in this many.
 GUARD_IMAGES = 200
+EMBEDDED_IMAGES = 500  # The images worth labelling are chosen among this many.
 CONFIDENT = Threshold(0.9, None)
 
 Evaluations = dict[str, Evaluate]
@@ -25,9 +27,16 @@ class Plan:
     job: Job
     data: JobData
     adaptation: Adaptation
+    control: TrainSegmenter | None
     baselines: Evaluations
     rounds: tuple[Evaluations, ...]  # Each round's evaluations by name, from round 0.
     guard_labels: tuple[Label, ...]  # With `guard`, each round's on some target images.
+    embedding: Embed
+
+    @property
+    def source_only(self) -> TrainSegmenter:
+        """The source-only control or, in a job without one, the model that adaptation started from."""
+        return self.control or self.adaptation.rounds[0].source_model
 
     @cached_property
     def stages(self) -> tuple[Stage, ...]:
@@ -37,7 +46,7 @@ class Plan:
             wanted += [models.source_model, models.target_model, *self.guard_labels[number : number + 1]]
             wanted += self.rounds[number].values()
         wanted += filter(None, [self.adaptation.translated_source, self.adaptation.translated_target])
-        return with_inputs([*wanted, *self.baselines.values()])
+        return with_inputs([*wanted, self.embedding, *self.baselines.values()])
 
 
 def compile_plan(job: Job, data: JobData) -> Plan:
@@ -47,12 +56,18 @@ def compile_plan(job: Job, data: JobData) -> Plan:
     setup = Setup(job, *starting_point(job), source.images, source, target)
     adaptation = RECIPES[job.recipe](setup)
 
-    baselines = {}
+    baselines, control = {}, None
     if data.test:
         baselines["source_only"] = _score("source/test", adaptation.rounds[0].source_model, data.test)
     if data.test and job.control:
         control = setup.source_only("control", adaptation.rounds[-1].target_model.total_steps)
         baselines["source_only_long"] = _score("control/test", control, data.test)
+    if labelled := data.labelled_target:
+        adaptation = with_labelled_rounds(setup, adaptation, labelled)
+        if data.test:
+            baselines["labelled_only"] = _score(
+                "labelled-only/test", labelled_only(setup, labelled), data.test
+            )
 
     rounds, guard_labels = [], []
     for number, models in enumerate(adaptation.rounds):
@@ -63,14 +78,15 @@ def compile_plan(job: Job, data: JobData) -> Plan:
             evaluations["held_out_source"] = _score(f"{name}/held-out-source", models.source_model, held_out)
         # A teacher's labels are not kept, so the round's confident predictions stand in for them.
         labels = models.pseudo_labels or (guard_labels[-1] if guard_labels and number else None)
-        if labels and data.audit and (audit := _covered(data.audit, labels.images)):
+        if labels and (audit := _covered(data, labels.images)):
             evaluations["audit"] = Evaluate(f"{name}/pseudo-labels/audit", labels, audit)
         if data.validation:
             evaluations["validation"] = _score(
                 f"{name}/target-path/validation", models.target_model, data.validation
             )
         rounds.append(evaluations | dict(_test_evaluations(job, data, adaptation, number, models)))
-    return Plan(job, data, adaptation, baselines, tuple(rounds), tuple(guard_labels))
+    embedding = Embed("embedding", adaptation.rounds[-1].target_model, _at_most(EMBEDDED_IMAGES, target))
+    return Plan(job, data, adaptation, control, baselines, tuple(rounds), tuple(guard_labels), embedding)
 
 
 def _test_evaluations(
@@ -86,7 +102,8 @@ def _test_evaluations(
     source_path = (Predictor(models.source_model, translated),)
     yield "source_path", Evaluate(f"{name}/source-path/test", source_path, test)
     yield "source_path_raw", _score(f"{name}/source-path/test-raw", models.source_model, test)
-    if number == job.rounds or data.validation or job.guard:  # Those two may choose any round.
+    # Validation labels and the guard may choose any round.
+    if models is adaptation.rounds[-1] or data.validation or job.guard:
         predictors = models.predictors(test.images, translated, job.dual_weight)
         yield "dual", Evaluate(f"{name}/dual/test", predictors, test)
 
@@ -119,8 +136,10 @@ def _at_most(count: int | None, images: Images) -> Images:
     return images.subset(range(min(len(images), count or len(images))))
 
 
-def _covered(audit: HeldOutLabels, target: Images) -> HeldOutLabels | None:
-    """Returns the part of the audit set whose images are in `target`, if there is one."""
-    digests = {file.digest for file in target.files}
+def _covered(data: JobData, target: Images) -> HeldOutLabels | None:
+    """Returns the audit images that are in `target` and not in `labelled_target`, if there are any."""
+    if not (audit := data.audit):
+        return None
+    digests = target.digests - (data.labelled_target.images.digests if data.labelled_target else set())
     indexes = [index for index, file in enumerate(audit.images.files) if file.digest in digests]
     return audit.subset(indexes) if indexes else None

@@ -3,8 +3,19 @@
 from collections.abc import Iterator, Sequence
 from math import prod
 
+from dpl_core.data.sampling.views import view_count, view_size
 from dpl_core.data.sets import Images
-from dpl_core.plan.stages import Evaluate, Label, TrainSegmenter, TrainTranslator, Translate, View, originals
+from dpl_core.plan.stages import (
+    CrossValidate,
+    Embed,
+    Evaluate,
+    Label,
+    TrainSegmenter,
+    TrainTranslator,
+    Translate,
+    View,
+    originals,
+)
 from dpl_core.store.keys import Stage
 from dpl_core.store.stages import Store
 
@@ -22,8 +33,8 @@ ENCODING = 30.0  # A frozen backbone's pass, where the unit is a pass of the dec
 def stage_costs(stages: Sequence[Stage]) -> dict[str, float]:
     """Returns each stage's relative cost, by its key."""
     amounts = {stage.key: work_in(stage) for stage in stages}
-    for stage, images, scoring in frozen_readings(stages):
-        amounts[stage.key] += ENCODING * (1 + scoring) * pixels_in(images)
+    for stage, pixels, scoring in frozen_readings(stages):
+        amounts[stage.key] += ENCODING * (1 + scoring) * pixels
     return amounts
 
 
@@ -36,19 +47,23 @@ def share_stored(store: Store, stages: Sequence[Stage]) -> float:
     return stored / sum(costs.values())
 
 
-def frozen_readings(stages: Sequence[Stage]) -> Iterator[tuple[Stage, Images, bool]]:
-    """Yields each stage in which a frozen backbone first encodes a set of images, with those images.
+def frozen_readings(stages: Sequence[Stage]) -> Iterator[tuple[Stage, int, bool]]:
+    """Yields each stage in which a frozen backbone first encodes some images or views, with their pixels.
 
     The flag marks an evaluation, which encodes in float32 and so cannot use a training's features.
     """
-    read: set[tuple[str, bool]] = set()
+    read: set[tuple[str, str, bool]] = set()
     for stage in stages:
-        for model, view in _readings(stage):
+        for model, view, kind in _readings(stage):
             images, scoring = originals(view), isinstance(stage, Evaluate)
             identity = view.key if isinstance(view, Translate) else images.files[0].digest.hex()
-            if not model.training.tuned and (identity, scoring) not in read:
-                read.add((identity, scoring))
-                yield stage, images, scoring
+            if not model.training.tuned and (identity, kind, scoring) not in read:
+                read.add((identity, kind, scoring))
+                views = view_count(model.augmentation.views, len(images))
+                pixels = (
+                    pixels_in(images) if kind == "whole" else views * prod(view_size(model.training.crop))
+                )
+                yield stage, pixels, scoring
 
 
 def share_of_cost(stage: Stage, cost: float, share_of_steps: float) -> float:
@@ -61,13 +76,22 @@ def share_of_cost(stage: Stage, cost: float, share_of_steps: float) -> float:
     return encoding * min(1, share_of_steps * passes) + (1 - encoding) * share_of_steps
 
 
-def _readings(stage: Stage) -> list[tuple[TrainSegmenter, View]]:
+def _readings(stage: Stage) -> Iterator[tuple[TrainSegmenter, View, str]]:
+    """Yields each model of a stage, some images that it reads, and `whole` or the kind of their views."""
     match stage:
         case TrainSegmenter():
-            return [(stage, stage.images), *([(stage, stage.target.images)] if stage.target else [])]
+            yield from ((stage, stage.images, kind) for kind in ("whole", "relit"))
+            if stage.supervision:
+                yield from ((stage, stage.supervision.images, kind) for kind in ("whole", "relit"))
+            if stage.target:
+                yield stage, stage.target.images, "whole"
+            if stage.target and stage.target.labels:
+                yield stage, stage.images, "restyled"
+                yield from ((stage, stage.target.images, kind) for kind in ("distorted", "mixed"))
         case Label(predictors=predictors) | Evaluate(subject=tuple(predictors)):
-            return [(predictor.model, predictor.images) for predictor in predictors]
-    return []
+            yield from ((predictor.model, predictor.images, "whole") for predictor in predictors)
+        case Embed():
+            yield stage.model, stage.images, "whole"
 
 
 def work_in(stage: Stage) -> float:
@@ -75,6 +99,7 @@ def work_in(stage: Stage) -> float:
     match stage:
         case TrainSegmenter(training=training):
             cost = len(stage.paths()) * (ALIGNED_STEP if stage.target else SOURCE_STEP)
+            cost += SOURCE_STEP if stage.supervision else 0
             return cost * (stage.steps + stage.calibration) * training.batch * prod(training.crop)
         case TrainTranslator(settings=settings):
             cost = DPIT_STEP if stage.perception else TRANSLATOR_STEP
@@ -86,6 +111,10 @@ def work_in(stage: Stage) -> float:
         case Evaluate(subject=subject):
             models = len(subject) if isinstance(subject, tuple) else 0.2  # Stored labels are only read.
             return SCORING * models * pixels_in(stage.truth.images)
+        case CrossValidate(folds=folds):
+            return SCORING * 2 * sum(pixels_in(fold.unseen.images) for fold in folds)
+        case Embed():
+            return LABELLING * pixels_in(stage.images)
     raise TypeError(stage.kind)
 
 

@@ -54,7 +54,7 @@ def dpl(setup: Setup) -> Adaptation:
     translated_target = Translate("dpit/target-to-source", dpit, "target_to_source", setup.target)
     for number in range(1, method.rounds + 1):
         name, steps, before = f"round-{number}", method.steps.round, rounds[-1]
-        for_target_path, for_source_path = _dual_path_labels(setup, number, before, translated_target)
+        for_target_path, for_source_path = dual_path_labels(setup, number, before, translated_target)
         source_model = setup.segmenter(
             f"{name}/source-path",
             steps,
@@ -171,7 +171,7 @@ def _dual_path_translator(setup: Setup, warm: Round, naive: TrainTranslator) -> 
     return naive if differs_only_by_seed else dpit
 
 
-def _dual_path_labels(setup: Setup, number: int, models: Round, translated: Translate) -> tuple[Label, Label]:
+def dual_path_labels(setup: Setup, number: int, models: Round, translated: Translate) -> tuple[Label, Label]:
     """DPPLG: returns the target path's pseudo labels and the source path's, which are usually the same."""
     name, threshold = f"round-{number}/pseudo-labels", setup.round_threshold(number)
     settings = setup.method.pseudo_labels

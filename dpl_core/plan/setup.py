@@ -1,16 +1,18 @@
-"""A recipe's input, `Setup`, and its output, `Adaptation`. Neither can reach a target label."""
+"""A recipe's input, `Setup`, and its output, `Adaptation`. Neither can reach a held-out label."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from dpl_core.data.sets import Images, SourceLabels
+from dpl_core.data.sets import Images, SourceLabels, TargetLabels
 from dpl_core.plan.stages import (
     Alignment,
+    CrossValidate,
     InitialWeights,
     Label,
     Perception,
     Predictor,
     SharedBranchWeights,
+    Supervision,
     Threshold,
     TrainSegmenter,
     TrainTranslator,
@@ -38,10 +40,14 @@ class Setup:
         steps: int,
         *,
         start: TrainSegmenter | SharedBranchWeights | InitialWeights,
-        source: tuple[View, SourceLabels | Label],
+        source: tuple[View, SourceLabels | TargetLabels | Label],
         target: tuple[View, Label | None] | None = None,
+        supervision: Supervision | None = None,
     ) -> TrainSegmenter:
-        method = self.method
+        method, training = self.method, self.method.training
+        if isinstance(start, TrainSegmenter):
+            rate = training.learning_rate * method.restart_multiplier
+            training = training.model_copy(update={"learning_rate": rate})
         return TrainSegmenter(
             name,
             architecture=self.architecture,
@@ -49,10 +55,11 @@ class Setup:
             images=source[0],
             labels=source[1],
             target=Alignment(*target, method.adversarial, method.consistency) if target else None,
-            training=method.training,
+            training=training,
             augmentation=method.augmentation,
             steps=steps,
             seed=self._seed(name),
+            supervision=supervision,
         )
 
     def source_only(self, name: str, steps: int) -> TrainSegmenter:
@@ -87,7 +94,11 @@ class Setup:
         return Perception(on_source, target_model, settings.perceptual_weight, settings.reconstruction_weight)
 
     def pseudo_labels(self, name: str, model: TrainSegmenter, threshold: Threshold) -> Label:
-        return Label(name, (Predictor(model, self.target),), threshold)
+        """Labels the target with one model. With `neighbours`, a label needs their agreement too."""
+        own, neighbours = Predictor(model, self.target), self.method.pseudo_labels.neighbours
+        if neighbours:
+            return Label(name, (own, replace(own, neighbours=neighbours)), threshold, fusion="joint")
+        return Label(name, (own,), threshold)
 
     def threshold(self, quantile: float, max_images: int | None = None) -> Threshold:
         settings = self.method.pseudo_labels
@@ -96,7 +107,8 @@ class Setup:
         return Threshold(settings.cap, quantile, max_images)
 
     def round_threshold(self, number: int) -> Threshold:
-        return self.threshold(self.method.pseudo_labels.quantiles[:number][-1])
+        settings = self.method.pseudo_labels
+        return replace(self.threshold(settings.quantiles[:number][-1]), fill_gaps=settings.fill_gaps)
 
     def _seed(self, name: str) -> int:
         """Seeds a training by its name, so that it keeps its samples when only a setting changes."""
@@ -127,3 +139,4 @@ class Adaptation:
     rounds: tuple[Round, ...]
     translated_source: Translate | None = None
     translated_target: Translate | None = None  # Set only if there is a source path, which reads it.
+    cross_validation: CrossValidate | None = None  # It decides whether the labelled rounds keep the source.

@@ -1,4 +1,4 @@
-"""The five kinds of stage, and their parts."""
+"""The kinds of stage, and their parts."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from dpl_core.data.sets import HeldOutLabels, Images, SourceLabels
+from dpl_core.data.sets import HeldOutLabels, Images, SourceLabels, TargetLabels
 from dpl_core.spec.architecture import Architecture
 from dpl_core.spec.settings import (
     Adversarial,
@@ -57,13 +57,23 @@ class Alignment:
 
 
 @dataclass(frozen=True)
+class Supervision:
+    """Labelled target images, which a training learns from beside the source, or in its place."""
+
+    images: View
+    labels: TargetLabels
+    source_weight: float
+    choice: CrossValidate | None = None  # Decides whether to keep the source. If None, the source is kept.
+
+
+@dataclass(frozen=True)
 class SharedBranch:
     """A second path that trains in the same steps, on the first one's backbone or whole network."""
 
     shares: Literal["backbone", "all"]
     start: TrainSegmenter
     images: View
-    labels: SourceLabels | Label
+    labels: SourceLabels | TargetLabels | Label
     target: Alignment | None
     seed: int
 
@@ -77,12 +87,12 @@ class SharedBranchWeights:
 
 @dataclass(frozen=True, eq=False)
 class TrainSegmenter(Stage):
-    """Trains on source `images` and their `labels` and, with `target`, on the target domain too."""
+    """Trains on `images` and their `labels` and, with `target`, on unlabelled target images too."""
 
     architecture: Architecture
     start: TrainSegmenter | SharedBranchWeights | InitialWeights
     images: View
-    labels: SourceLabels | Label
+    labels: SourceLabels | TargetLabels | Label
     target: Alignment | None
     training: Training
     augmentation: Augmentation
@@ -90,11 +100,14 @@ class TrainSegmenter(Stage):
     seed: int
     calibration: int = 0  # Batches of target crops, on which batch norm's statistics are then taken anew.
     shared_branch: SharedBranch | None = field(default=None, metadata={KEY_NAME: "partner"})
+    supervision: Supervision | None = None
 
     def __post_init__(self) -> None:
-        paths = (self, self.shared_branch)
-        if not all(isinstance(path.labels, SourceLabels | Label) for path in paths if path):
-            raise TypeError("only source labels and pseudo labels may reach training")
+        parts = (self, self.shared_branch, self.supervision)
+        if not all(isinstance(part.labels, SourceLabels | TargetLabels | Label) for part in parts if part):
+            raise TypeError(
+                "only source labels, those of labelled_target and pseudo labels may reach training"
+            )
 
     def paths(self) -> list[TrainSegmenter]:
         """Returns this path and any shared-weight branch, each as the stage that would train it alone."""
@@ -103,6 +116,11 @@ class TrainSegmenter(Stage):
         alone = replace(self, shared_branch=None)
         inputs: dict[str, Any] = {"images": other.images, "labels": other.labels, "target": other.target}
         return [alone, replace(alone, start=other.start, seed=other.seed, **inputs)]
+
+    def without_source(self) -> TrainSegmenter:
+        """Returns this training with its labelled target images in the source's place."""
+        assert self.supervision
+        return replace(self, images=self.supervision.images, labels=self.supervision.labels, supervision=None)
 
     @property
     def total_steps(self) -> int:
@@ -151,6 +169,7 @@ class Predictor:
     model: TrainSegmenter
     images: View
     weight: float = 1.0
+    neighbours: int = 0  # If not 0, this many similar feature cells of other images revise each prediction.
 
 
 @dataclass(frozen=True)
@@ -158,6 +177,7 @@ class Threshold:
     cap: float
     quantile: float | None  # If None, every class's threshold is the cap.
     max_images: int | None = None
+    fill_gaps: int = 0  # Unconfident strips of up to twice this width get the first predicted class.
 
 
 @dataclass(frozen=True)
@@ -189,6 +209,34 @@ class Evaluate(Stage):
 
     subject: tuple[Predictor, ...] | Label
     truth: HeldOutLabels
+
+
+@dataclass(frozen=True)
+class Fold:
+    """Two models that learnt from some labelled target images, and the others, on which to score them."""
+
+    with_source: TrainSegmenter
+    without_source: TrainSegmenter
+    unseen: TargetLabels
+
+
+@dataclass(frozen=True, eq=False)
+class CrossValidate(Stage):
+    """Finds out, from the labelled target images alone, whether the source helps them or is in their way."""
+
+    folds: tuple[Fold, ...]
+
+    def __post_init__(self) -> None:
+        if not all(isinstance(fold.unseen, TargetLabels) for fold in self.folds):
+            raise TypeError("only the labels of labelled_target may steer a training")
+
+
+@dataclass(frozen=True, eq=False)
+class Embed(Stage):
+    """Describes each predicted class of each image by a vector, to choose the images worth labelling."""
+
+    model: TrainSegmenter
+    images: Images
 
 
 def is_training(stage: Stage) -> bool:

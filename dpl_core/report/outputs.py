@@ -1,4 +1,4 @@
-"""Writes a finished job's model folder, report, scores and `result.json`."""
+"""Writes a finished job's model folders, report, scores and `result.json`."""
 
 import filecmp
 import logging
@@ -10,6 +10,7 @@ from pathlib import Path
 
 from dpl_core.model.load import load_model
 from dpl_core.plan.compile import Plan
+from dpl_core.plan.stages import TrainSegmenter
 from dpl_core.report.page import write_report
 from dpl_core.report.scores import Result, build_result, write_scores_csv
 from dpl_core.store.files import read_json, replacing, write_json
@@ -37,7 +38,8 @@ def write_outputs(plan: Plan, store: Store, folder: JobFolder) -> Result:
         prefix=".outputs-", dir=folder.lease.path.parent if folder.lease else folder.path
     ) as scratch:
         draft = JobFolder(Path(scratch))
-        _write_model(draft.model, plan, store, result["selected_round"])
+        _write_adapted(draft.model, plan, store, result["selected_round"])
+        _write_model(draft.source_only, plan, store, plan.source_only)
         write_report(draft.report, plan, store, result, load_model(draft.model, "cpu"))
         if result["scores"]:
             write_scores_csv(draft.scores, result)
@@ -50,38 +52,48 @@ def write_outputs(plan: Plan, store: Store, folder: JobFolder) -> Result:
 
 
 def _publish(draft: JobFolder, folder: JobFolder) -> None:
-    """Moves the outputs into place, overwriting nothing. `result.json` goes last, to mark them complete."""
-    files = (path for path in draft.path.rglob("*") if path.is_file())
-    names = [str(path.relative_to(draft.path)) for path in files]
-    same, unlike, _ = filecmp.cmpfiles(draft.path, folder.path, names, shallow=False)
-    model_is_whole = {f"model/{path.name}" for path in draft.model.iterdir()} <= set(same)
-    stale_scores = folder.scores.exists() and not draft.scores.exists()
-    if unlike or stale_scores or (folder.model.exists() and not model_is_whole):
+    """Moves the outputs into place, and overwrites nothing."""
+    places = list(zip(draft.outputs, folder.outputs, strict=True))
+    if any(place.exists() and not _is_at(output, place) for output, place in places):
         _set_aside(folder)
-    for path in filter(Path.exists, (draft.model, draft.scores, draft.report, draft.result)):
-        if not (folder.path / path.name).exists():
-            path.rename(folder.path / path.name)
+    for output, place in places:
+        if output.exists() and not place.exists():
+            output.rename(place)
+
+
+def _is_at(output: Path, place: Path) -> bool:
+    """Whether an earlier attempt has put this same file or folder in its place."""
+    if output.is_dir():
+        return all(_is_at(file, place / file.name) for file in output.iterdir())
+    return output.is_file() and place.is_file() and filecmp.cmp(output, place, shallow=False)
 
 
 def _set_aside(folder: JobFolder) -> None:
     """Moves the files that are in the way to `earlier-N`, since they may be another job's or the user's."""
     kept = next(path for number in count(1) if not (path := folder.path / f"earlier-{number}").exists())
     kept.mkdir()
-    for path in filter(Path.exists, (folder.result, folder.model, folder.report, folder.scores)):
+    for path in filter(Path.exists, reversed(folder.outputs)):
         path.rename(kept / path.name)
     logger.warning("The earlier outputs in this folder were moved to %s", kept)
 
 
-def _write_model(path: Path, plan: Plan, store: Store, number: int) -> None:
-    job, models = plan.job, plan.adaptation.rounds[number]
-    weights, second_path = {SEGMENTER_FILE: store.folder(models.target_model.key) / SEGMENTER_FILE}, None
-    if translation := plan.adaptation.translated_target:
-        translator = translation.translator
-        network, width = translator.settings.network, translator.settings.width
-        second_path = SecondPath(generator=network, generator_width=width, target_weight=job.dual_weight)
-        weights[SOURCE_SEGMENTER_FILE] = store.folder(models.source_model.key) / SEGMENTER_FILE
-        weights[GENERATOR_FILE] = store.folder(translator.key) / generator_file("target_to_source")
-    architecture = models.target_model.architecture
+def _write_adapted(path: Path, plan: Plan, store: Store, number: int) -> None:
+    models, translation = plan.adaptation.rounds[number], plan.adaptation.translated_target
+    if not translation:
+        _write_model(path, plan, store, models.target_model)
+        return
+    translator = translation.translator
+    network, width = translator.settings.network, translator.settings.width
+    second_path = SecondPath(generator=network, generator_width=width, target_weight=plan.job.dual_weight)
+    _write_model(path, plan, store, models.target_model, second_path)
+    shutil.copyfile(store.folder(models.source_model.key) / SEGMENTER_FILE, path / SOURCE_SEGMENTER_FILE)
+    shutil.copyfile(store.folder(translator.key) / generator_file("target_to_source"), path / GENERATOR_FILE)
+
+
+def _write_model(
+    path: Path, plan: Plan, store: Store, model: TrainSegmenter, second_path: SecondPath | None = None
+) -> None:
+    job, architecture = plan.job, model.architecture
     description = Description(
         name=job.name,
         classes=job.classes,
@@ -100,5 +112,4 @@ def _write_model(path: Path, plan: Plan, store: Store, number: int) -> None:
     )
     with replacing(path) as draft:
         write_description(draft, description)
-        for name, stored in weights.items():
-            shutil.copyfile(stored, draft / name)
+        shutil.copyfile(store.folder(model.key) / SEGMENTER_FILE, draft / SEGMENTER_FILE)

@@ -24,6 +24,7 @@ from dpl_core.tasks.evaluate import comparison, mask_predictor
 
 EXTREMES = 3
 CONFUSIONS = 8
+DRAFTS = 5
 
 _TEMPLATES = Environment(
     loader=PackageLoader("dpl_core.report"), autoescape=True, undefined=StrictUndefined, trim_blocks=True
@@ -48,7 +49,9 @@ def write_report(path: Path, plan: Plan, store: Store, result: Result, model: Mo
         source_steps=plan.adaptation.rounds[0].source_model.total_steps,
         confusions=_confusions(plan, store, headline) if headline else [],
         extremes=_extremes(plan, store, headline) if headline else {},
-        predictions=None if headline else _unscored_predictions(plan, model),
+        control_steps=plan.source_only.total_steps,
+        first_to_label=result["to_label"][:DRAFTS],
+        drafts=_draft_masks(plan, result["to_label"][:DRAFTS], model),
         shares=_class_shares(plan, store.summary(pseudo_labels)) if pseudo_labels else [],
         pseudo_labels=_stage_picture(store, pseudo_labels),
         source_to_target=_stage_picture(store, plan.adaptation.translated_source),
@@ -98,9 +101,11 @@ def _extremes(plan: Plan, store: Store, headline: Evaluations) -> dict[str, dict
     }
 
 
-def _unscored_predictions(plan: Plan, model: Model) -> str:
+def _draft_masks(plan: Plan, names: list[str], model: Model) -> str:
+    """Pictures the model's masks of the named target images or, if none is named, of any."""
     target, columns = plan.data.target, []
-    for pixels in map(target.read, examples(len(target))):
+    indexes = {file.name: index for index, file in enumerate(target.files)}
+    for pixels in map(target.read, [indexes[name] for name in names] or examples(len(target))):
         image = viewable(pixels, target.white_level)
         labels = classify(model.predictions(pixels, dual=False), size_of(pixels))
         columns.append([image, overlay(image, labels)])

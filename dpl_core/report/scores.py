@@ -10,10 +10,12 @@ from dpl_core.method.metrics import gain_interval, scored_indexes
 from dpl_core.plan.compile import Evaluations, Plan
 from dpl_core.plan.stages import Evaluate
 from dpl_core.report.selection import confusion_of, round_statistics, score_of, select
+from dpl_core.report.to_label import images_to_label
 from dpl_core.report.verdict import caveats, verdict
 from dpl_core.spreadsheets import spreadsheet_text
 from dpl_core.store.files import replacing
 from dpl_core.store.stages import Store
+from dpl_core.tasks.cross_validate import keeps_source
 from dpl_core.tasks.evaluate import OVERLAPS_FILE
 
 FORMAT = 1
@@ -34,11 +36,16 @@ def build_result(plan: Plan, store: Store) -> Result:
         low, high = gain_interval(after, before, scored) if len(after) > 1 else (None, None)
         gains[name] = {"miou": scores["adapted"]["miou"] - scores[name]["miou"], "low": low, "high": high}
     occurring = scores["adapted"]["iou"] if scores else {}
+    rounds, labels = (
+        [_round(plan, store, each) for each in range(len(plan.rounds))],
+        _use_of_labels(plan, store),
+    )
+    before_labels = rounds[labels["first_round"] - 1]["target_path"]["miou"] if labels and scores else None
     return {
         "format": FORMAT,
         "name": job.name,
         "preset": job.preset,
-        "verdict": " ".join([*caveats(plan, selection), verdict(scores, gains)]),
+        "verdict": " ".join([*caveats(plan, selection, before_labels), verdict(scores, gains)]),
         "selected_by": selection.by,
         "selected_round": selection.round,
         "collapse": selection.collapse,
@@ -46,7 +53,9 @@ def build_result(plan: Plan, store: Store) -> Result:
         "scored_classes": [job.classes[index] for index in scored if job.classes[index] in occurring],
         "scores": scores,
         "gains": gains,
-        "rounds": [_round(plan, store, each) for each in range(len(plan.rounds))],
+        "rounds": rounds,
+        "labelled_target": labels,
+        "to_label": images_to_label(plan, store),
         "images": {role: findings[role]["images"] for role in job.data()},
         "test_images_also_in_training": len(findings["test"]["also_in_training"]) if job.test else 0,
         "notes": findings["notes"],
@@ -76,6 +85,18 @@ def write_scores_csv(path: Path, result: Result) -> None:
             writer.writerow(
                 [spreadsheet_text(name), *(f"{each['iou'][name]:.2f}" for each in scores.values())]
             )
+
+
+def _use_of_labels(plan: Plan, store: Store) -> dict[str, Any] | None:
+    """Says how the rounds on `labelled_target` were trained, if the job has any."""
+    if not plan.data.labelled_target:
+        return None
+    rounds, choice = plan.adaptation.rounds, plan.adaptation.cross_validation
+    return {
+        "first_round": next(number for number, each in enumerate(rounds) if each.target_model.supervision),
+        "with_source": not choice or keeps_source(store, choice),
+        "cross_validation": store.summary(choice) if choice else None,
+    }
 
 
 def _round(plan: Plan, store: Store, number: int) -> dict[str, Any]:

@@ -25,7 +25,8 @@ def select(plan: Plan, store: Store) -> Selection:
     if plan.data.validation:
         scores = [score_of(plan, store, evaluations["validation"])["miou"] for evaluations in plan.rounds]
         return Selection(max(reversed(numbers), key=scores.__getitem__), "validation")
-    if plan.guard_labels:
+    # The signs of collapse are judged by the source, which true labels of the target overrule.
+    if plan.guard_labels and not plan.data.labelled_target:
         source = plan.data.source.class_pixels().sum(0)
         first, source_shares = round_statistics(plan, store, 0), (100 * source / source.sum()).tolist()
         for number in numbers[1:]:

@@ -9,22 +9,31 @@ from dpl_core.report.selection import Selection
 BASELINES = {
     "source_only": "the source-only model",
     "source_only_long": "the source-only control",
+    "labelled_only": "those labels alone",
 }
 
 
-def caveats(plan: Plan, selection: Selection) -> Iterator[str]:
-    """Yields what a reader must know before the verdict."""
-    test, source = plan.data.test, {file.digest for file in plan.data.source.images.files}
+def caveats(plan: Plan, selection: Selection, before_labels: float | None) -> Iterator[str]:
+    """Yields what a reader must know first. `before_labels` is the test mIoU before `labelled_target`."""
+    test, source = plan.data.test, plan.data.source.images.digests
     if test and test.images.files[0].digest in source:
         yield "The test images are all source images, so these scores say nothing about new images."
     if plan.job.preset == "smoke":
         yield "This was a smoke run, which proves the set-up; its scores mean nothing."
     elif sign := selection.collapse:
         yield f"Adaptation collapsed ({sign}), so the model of round {selection.round} is delivered."
+    if labels := plan.data.labelled_target:
+        images = f"{len(labels.files):,} labelled target image{'s' * (len(labels.files) > 1)}"
+        if not plan.adaptation.rounds[selection.round].target_model.supervision:
+            yield f"The validation labels chose a round that had not yet learnt from the {images}."
+        elif before_labels is None:
+            yield f"The model learnt from {images}."
+        else:
+            yield f"The model learnt from {images}, before which it had {before_labels:.1f} mIoU."
 
 
 def verdict(scores: dict[str, Any], gains: dict[str, Any]) -> str:
-    """Compares with the better source-only model. A gain is clear only if it is clear over both."""
+    """Compares with the best baseline. A gain is clear only if it is clear over all of them."""
     if not scores:
         return "Accuracy on the target images is unknown, because the job had no test labels."
     rival = min(gains, key=lambda name: gains[name]["miou"])
@@ -32,17 +41,22 @@ def verdict(scores: dict[str, Any], gains: dict[str, Any]) -> str:
     figures = (
         f"{scores['adapted']['miou']:.1f} mIoU against {scores[rival]['miou']:.1f} for {BASELINES[rival]}"
     )
-    both = len(gains) > 1
+    if "labelled_only" in gains:
+        every, best = "every baseline", "the best baseline"
+    elif len(gains) > 1:
+        every, best = "both source-only models", "the better source-only model"
+    else:
+        every = best = BASELINES[rival]
     over = ""
     if gain > 0:
-        outcome = f"beat {'both source-only models' if both else 'the source-only model'}"
+        outcome = f"beat {every}"
         doubtful = [name for name, each in gains.items() if low is None or each["low"] <= 0]
         clear = not doubtful
         if doubtful and rival not in doubtful:
             low, high = gains[doubtful[0]]["low"], gains[doubtful[0]]["high"]
             over = f" over {BASELINES[doubtful[0]]}"
     else:
-        outcome = f"did not beat {'the better source-only model' if both else 'the source-only model'}"
+        outcome = f"did not beat {best}"
         clear = high is not None and high < 0
     if low is None:
         noise = "but one test image cannot tell that from noise"
@@ -50,4 +64,7 @@ def verdict(scores: dict[str, Any], gains: dict[str, Any]) -> str:
         chance = "is unlikely to be" if clear else "could be"
         interval = f"95% interval {low:+.1f} to {high:+.1f}{over}"
         noise = f"which {chance} noise from the choice of test images ({interval})"
-    return f"Adaptation {outcome}: {figures}, a difference of {gain:+.1f} points, {noise}."
+    sentence = f"Adaptation {outcome}: {figures}, a difference of {gain:+.1f} points, {noise}."
+    if "labelled_only" in scores and rival != "labelled_only":
+        return f"{sentence} Those labels alone give {scores['labelled_only']['miou']:.1f}."
+    return sentence

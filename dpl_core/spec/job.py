@@ -123,8 +123,9 @@ class TargetData(Data):
     def _has_no_labels(self) -> Self:
         if self.labels:
             raise ValueError(
-                "the target is unlabelled: put labelled target images under 'test' to score them, "
-                "or rename 'labels' to 'audit_labels' to measure the pseudo labels"
+                "the target is unlabelled: put labelled target images under 'test' to score on them or "
+                "'labelled_target' to train on them, or rename 'labels' to 'audit_labels' to measure the "
+                "pseudo labels"
             )
         return self
 
@@ -152,6 +153,7 @@ class Job(Method):
     ) = None
     source: LabelledData
     target: TargetData
+    labelled_target: LabelledData | None = None
     validation: LabelledData | None = None
     test: LabelledData | None = None
     resources: Resources = Resources()

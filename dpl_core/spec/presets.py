@@ -15,6 +15,7 @@ _STEPS = {
     **dict.fromkeys(["source", "pretrain", "warmup", "round"], 120_000),
     "translator": None,
     "dpit": None,
+    "labelled": 2000,
 }
 _DPL = {
     **_PUBLISHED,
@@ -39,14 +40,24 @@ def _published_sgd(rate: float, batch: int) -> dict[str, Any]:
 
 PRESETS: dict[str, dict[str, Any]] = {
     "auto": {},  # `plan/auto.py` chooses these settings once the data and hardware are known.
-    # Under CycleGAN's usual weights of 10 and 5, so small a generator hardly changes an image.
-    "compact": {"translator": {"cycle_weight": 2, "identity_weight": 0}},
+    "compact": {
+        # So short a stage cannot recover from a new optimiser's first steps at the full rate.
+        "restart_multiplier": 0.3,
+        "steps": {"pretrain": 100, "round": 150},
+        # A class that the first model misses is in no pseudo label, and is then lost for good.
+        "training": {"warmup_steps": 20, "class_balance": 0.25, "rare_classes": 0.5},
+        "augmentation": {"zoom": 1.6, "colour": 0.5},
+        # Under CycleGAN's usual weights of 10 and 5, so small a generator hardly changes an image.
+        "translator": {"cycle_weight": 2, "identity_weight": 0},
+    },
     "smoke": {
         "rounds": 1,
         "warmup_rounds": 1,
         "size": [96, 64],
         "segmenter": {"backbone": "test_resnet", "pretrained": False, "head_width": 16},
-        "steps": {"source": 4, "translator": 4, "pretrain": 4, "warmup": 4, "dpit": 4, "round": 4},
+        "steps": dict.fromkeys(
+            ["source", "translator", "pretrain", "warmup", "dpit", "round", "labelled"], 4
+        ),
         "training": {"batch": 2, "crop": [64, 64], "learning_rate": 1e-3, "batch_norm": "trained"},
         "adversarial": {"width": 4},
         "translator": {"width": 4, "batch": 2, "crop": [32, 32], "pool": 3},

@@ -1,4 +1,4 @@
-"""The roles that a data set can have in a job. A new role is a line here and a field of `Job`."""
+"""The roles that a data set can have in a job."""
 
 from typing import Literal, NamedTuple
 
@@ -11,6 +11,7 @@ class Role(NamedTuple):
 ROLES = {
     "source": Role("source", "training"),
     "target": Role("target", None),
+    "labelled_target": Role("target", "training"),
     "validation": Role("target", "held_out"),
     "test": Role("target", "held_out"),
     "audit": Role("target", "held_out"),

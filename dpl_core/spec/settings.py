@@ -95,6 +95,7 @@ class Steps(Section):
     dpit: SkippableSteps | None = 150
     translator_epochs: Annotated[int, Field(ge=1, le=10_000)] = 40
     round: StepCount = 200
+    labelled: StepCount = 150
 
 
 class Training(Section):
@@ -119,6 +120,7 @@ class Augmentation(Section):
     flip: bool = True
     zoom: Annotated[float, Field(ge=1, le=4)] = 1.3
     colour: Share = 0.2
+    views: Annotated[int, Field(ge=0, le=1_000_000)] = 0
 
 
 class Adversarial(Section):
@@ -161,6 +163,8 @@ class PseudoLabels(Section):
     cap: Share = 0.9
     warmup_quantile: Share = 0.65
     quantiles: Annotated[tuple[Share, ...], Field(min_length=1)] = (0.3, 0.25)
+    neighbours: Annotated[int, Field(ge=0, le=1000)] = 0
+    fill_gaps: Annotated[int, Field(ge=0, le=100)] = 0
     fusion: Annotated[Literal[Fusion, "single"], AnyCase] = "weighted"
     target_weight: Share = 0.5
 
@@ -184,6 +188,7 @@ class Method(Section):
     rounds: Annotated[int, Field(ge=0, le=50)] = 2
     warmup_rounds: Annotated[int, Field(ge=0, le=50)] = 2
     sharing: Annotated[Literal["none", "backbone", "all"], AnyCase] = "none"
+    restart_multiplier: Rate = 1
     control: bool = True
     guard: bool = False
     budget_minutes: Annotated[float, Field(gt=0, le=1_000_000)] | None = None

@@ -47,6 +47,15 @@ class JobFolder:
     def model(self) -> Path:
         return self.path / "model"
 
+    @property
+    def source_only(self) -> Path:
+        return self.path / "source-only"
+
+    @property
+    def outputs(self) -> tuple[Path, ...]:
+        """What a finished job may leave. `result.json` is last, since it marks the others as complete."""
+        return self.model, self.source_only, self.scores, self.report, self.result
+
     def require_no_foreign_files(self) -> None:
         """Refuses a folder in which a job would read, replace or move someone else's files."""
         if self.path.exists() and not self.path.is_dir():
@@ -55,7 +64,7 @@ class JobFolder:
         written_after = {
             self.events.path: "progress",
             self.choices: "settled",
-            **dict.fromkeys([self.model, self.result, self.report, self.scores], "planned"),
+            **dict.fromkeys(self.outputs, "planned"),
         }
         for path, kind in written_after.items():
             if path.exists() and kind not in logged:

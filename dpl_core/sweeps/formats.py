@@ -18,6 +18,7 @@ HEADINGS = {
     "validation": "Validation",
     "source_only": "Source only",
     "source_only_long": "Control",
+    "labelled_only": "Labels alone",
     "adapted": "Adapted",
     "dual": "Both paths",
 }

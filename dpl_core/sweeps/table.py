@@ -11,7 +11,7 @@ from dpl_core.store.files import read_json
 from dpl_core.sweeps.folder import Record, SweepFolder
 
 FORMAT = 1
-JOB_COLUMNS = ("validation", "source_only", "source_only_long", "adapted", "dual")
+JOB_COLUMNS = ("validation", "source_only", "source_only_long", "labelled_only", "adapted", "dual")
 PAPER_DATA = "GTA5 to Cityscapes"
 
 Table = dict[str, Any]

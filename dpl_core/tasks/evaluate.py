@@ -1,4 +1,4 @@
-"""Runs `Evaluate`, the only task that reads target-domain labels. No stage takes its output."""
+"""Runs `Evaluate`, the only task that reads held-out labels. No stage takes its output."""
 
 from collections.abc import Callable
 

@@ -1,6 +1,6 @@
 """Reads a task's inputs: the user's data, and what earlier stages left in the store."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
@@ -9,13 +9,16 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from dpl_core.data.formats.images import read_image, resize_labels, to_unit_range
+from dpl_core.data.formats.images import read_image, resize_labels, size_of, to_unit_range
+from dpl_core.data.pictures import examples
 from dpl_core.data.sampling.cache import decoded
-from dpl_core.data.sets import SourceLabels
+from dpl_core.data.sets import Labels
+from dpl_core.data.tiles import tiles
 from dpl_core.networks.building import build_generator, build_segmenter
 from dpl_core.networks.features import FeatureCache
 from dpl_core.networks.folding import with_folded_norms
-from dpl_core.networks.inference import Prediction, segment
+from dpl_core.networks.inference import Prediction, as_batch, segment
+from dpl_core.networks.neighbours import refined, sample_bank
 from dpl_core.networks.segmenter import Segmenter, TransformerSegmenter
 from dpl_core.networks.weights import frozen, load_weights
 from dpl_core.plan.stages import (
@@ -31,6 +34,8 @@ from dpl_core.plan.stages import (
 from dpl_core.store.models import SEGMENTER_FILE
 from dpl_core.store.stages import Store
 
+BANK_IMAGES = 60  # The neighbours of a feature cell are sought in this many images.
+
 
 def numbered(folder: Path, index: int) -> Path:
     return folder / f"{index:07}.png"
@@ -43,22 +48,29 @@ def read_view(store: Store, view: View, index: int) -> np.ndarray:
     return view.read(index)
 
 
+def read_tiles(store: Store, view: View, device: torch.device, index: int) -> Iterator[Tensor]:
+    """Yields an image, or each tile of a large one with its margins, as [1, 3, H, W] in [0, 1]."""
+    pixels = read_view(store, view, index)
+    for (_, rows), (_, columns) in tiles(size_of(pixels)):
+        yield as_batch(pixels[rows, columns], originals(view).white_level, device)
+
+
 def training_image(store: Store, view: View, index: int) -> np.ndarray:
     """Returns an image as [H, W, 3] float32 in [0, 1], through the cache of decoded files."""
     return to_unit_range(_cached(read_view, store, view, index), originals(view).white_level)
 
 
-def training_labels(store: Store, labels: SourceLabels | Label, index: int) -> np.ndarray:
+def training_labels(store: Store, labels: Labels | Label, index: int) -> np.ndarray:
     return _cached(read_labels, store, labels, index)
 
 
 def _cached(
-    read: Callable[..., np.ndarray], store: Store, files: View | SourceLabels | Label, index: int
+    read: Callable[..., np.ndarray], store: Store, files: View | Labels | Label, index: int
 ) -> np.ndarray:
     decode = partial(read, store, files, index)
     if isinstance(files, Translate | Label):
         return decoded(numbered(store.folder(files.key), index), None, decode)
-    file, images = files.files[index], files.images if isinstance(files, SourceLabels) else files
+    file, images = files.files[index], files.images if isinstance(files, Labels) else files
     return decoded(
         files.folder / file.name,
         (file.digest, images.size_at(index), images.white_level, images.window),
@@ -66,7 +78,7 @@ def _cached(
     )
 
 
-def read_labels(store: Store, labels: SourceLabels | Label, index: int) -> np.ndarray:
+def read_labels(store: Store, labels: Labels | Label, index: int) -> np.ndarray:
     """Returns [H, W] class indexes at the working size."""
     if isinstance(labels, Label):
         return read_stored_labels(store.folder(labels.key), index)
@@ -111,13 +123,19 @@ def load_predictors(
 ) -> Callable[[int], list[Prediction]]:
     """Returns a function from an image's index to each predictor's `Prediction` for it."""
 
-    def reader(predictor: Predictor) -> Callable[[np.ndarray], Tensor]:
+    def reader(predictor: Predictor) -> Callable[[int], Callable[[np.ndarray], Tensor]]:
         segmenter = frozen_segmenter(store, predictor.model, device)
         network = feature_cache(store, predictor.model, segmenter, precision) or segmenter
-        return partial(segment, network, device, originals(predictor.images).white_level)
+        images = originals(predictor.images)
+        if not predictor.neighbours:
+            return lambda _: partial(segment, network, device, images.white_level)
+        tiles_of = partial(read_tiles, store, predictor.images, device)
+        bank = sample_bank(network, tiles_of, examples(len(images), BANK_IMAGES))
+        revised = partial(refined, network, bank, predictor.neighbours)
+        return lambda index: partial(segment, partial(revised, index), device, images.white_level)
 
     readers = list(map(reader, predictors))
     return lambda index: [
-        Prediction(read_view(store, predictor.images, index), read, predictor.weight)
+        Prediction(read_view(store, predictor.images, index), read(index), predictor.weight)
         for predictor, read in zip(predictors, readers, strict=True)
     ]

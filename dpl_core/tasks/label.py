@@ -27,6 +27,7 @@ from dpl_core.method.labels import (
     pseudo_labels,
     top1,
     unpacked,
+    with_gaps_filled,
 )
 from dpl_core.networks.inference import Prediction, probability_blocks
 from dpl_core.plan.stages import Label
@@ -68,7 +69,8 @@ def label_images(stage: Label, context: StageContext) -> Summary:
     """Predicts every image, finds the thresholds, then applies them. Predictions wait on disk meanwhile."""
     group, images = context.group, stage.images
     precision = training_precision(group.device)
-    predictions = load_predictors(context.store, stage.predictors, group.device, precision)
+    with autocast(group.device, precision):
+        predictions = load_predictors(context.store, stage.predictors, group.device, precision)
     ranked = stage.threshold.quantile is not None
     sample = set(examples(len(images), stage.threshold.max_images or len(images)) if ranked else ())
     shard, counts = group.shard(len(images)), PixelCounts.empty(stage, group.device)
@@ -83,7 +85,7 @@ def label_images(stage: Label, context: StageContext) -> Summary:
         file.seek(0)
         with gzip.open(file, "rb") as cache:
             for done, index in enumerate(shard, start=len(shard) + 1):
-                labels = _apply_thresholds(pickle.load(cache), thresholds, counts)
+                labels = _apply_thresholds(pickle.load(cache), thresholds, stage.threshold.fill_gaps, counts)
                 write_png(numbered(context.draft, index), labels)
                 context.report(done, 2 * len(shard))
 
@@ -138,15 +140,21 @@ def _thresholds(stage: Label, histograms: Tensor) -> Tensor:
     return torch.stack([class_thresholds(histogram, cap, quantile) for histogram in histograms])
 
 
-def _apply_thresholds(cached: CachedPredictions, thresholds: Tensor, counts: PixelCounts) -> np.ndarray:
+def _apply_thresholds(
+    cached: CachedPredictions, thresholds: Tensor, fill_gaps: int, counts: PixelCounts
+) -> np.ndarray:
+    labels, predicted = cached.labels.copy(), np.empty_like(cached.labels)
     for box, numbers in cached.blocks:
-        given = torch.tensor(cached.labels[box], device=thresholds.device)
-        tops = map(unpacked, torch.tensor(numbers, device=thresholds.device))
+        given = torch.tensor(labels[box], device=thresholds.device)
+        tops = list(map(unpacked, torch.tensor(numbers, device=thresholds.device)))
         chosen = agreed_labels([pseudo_labels(*each, given) for each in zip(tops, thresholds, strict=True)])
-        counts.kept += _by_class(chosen, len(counts.kept))
-        counts.changed += (chosen != given).sum()
-        cached.labels[box] = chosen.byte().cpu().numpy()
-    return cached.labels
+        labels[box] = chosen.byte().cpu().numpy()
+        predicted[box] = tops[0].label.byte().cpu().numpy()
+    if fill_gaps:
+        labels = with_gaps_filled(labels, predicted, fill_gaps)
+    counts.kept += _by_class(torch.tensor(labels), len(counts.kept)).to(counts.kept.device)
+    counts.changed += int(np.count_nonzero(labels != cached.labels))
+    return labels
 
 
 def _by_class(labels: Tensor, classes: int) -> Tensor:

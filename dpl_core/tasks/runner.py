@@ -7,10 +7,20 @@ from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from dpl_core.errors import WorkError, shortage
-from dpl_core.plan.stages import Evaluate, Label, TrainSegmenter, TrainTranslator, Translate
+from dpl_core.plan.stages import (
+    CrossValidate,
+    Embed,
+    Evaluate,
+    Label,
+    TrainSegmenter,
+    TrainTranslator,
+    Translate,
+)
 from dpl_core.store.keys import Stage
 from dpl_core.store.stages import Store, Summary
 from dpl_core.tasks.context import Report, StageContext
+from dpl_core.tasks.cross_validate import cross_validate
+from dpl_core.tasks.embed import embed_images
 from dpl_core.tasks.evaluate import evaluate
 from dpl_core.tasks.label import label_images
 from dpl_core.tasks.progress import RunProgress, StageProgress
@@ -28,6 +38,8 @@ TASKS: dict[type[Stage], Callable[[Any, StageContext], Summary]] = {
     Translate: translate_images,
     Label: label_images,
     Evaluate: evaluate,
+    CrossValidate: cross_validate,
+    Embed: embed_images,
 }
 
 

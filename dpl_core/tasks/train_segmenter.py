@@ -3,29 +3,29 @@
 from collections.abc import Iterator
 from functools import partial
 
-import numpy as np
 import torch
+from torch import Tensor
 from torch.optim import Adam
 
-from dpl_core.data.sampling.crops import Crops, Tokens
-from dpl_core.data.sampling.rarity import RareClasses, class_weights
-from dpl_core.data.sets import SourceLabels
+from dpl_core.data.sampling.rarity import class_weights
+from dpl_core.data.sets import Labels
 from dpl_core.networks.discriminators import output_discriminator
-from dpl_core.networks.features import FeatureCache
 from dpl_core.networks.segmenter import Segmenter, set_training_mode, with_synchronised_norms
 from dpl_core.networks.weights import new_segmenter, on_device, save_weights
-from dpl_core.plan.stages import Label, SharedBranchWeights, TrainSegmenter, View, originals
+from dpl_core.plan.stages import Label, SharedBranchWeights, TrainSegmenter
 from dpl_core.store.models import SEGMENTER_FILE
 from dpl_core.store.stages import Store, Summary
 from dpl_core.tasks.context import StageContext
-from dpl_core.tasks.inputs import feature_cache, stored_segmenter, training_image, training_labels
+from dpl_core.tasks.cross_validate import keeps_source
+from dpl_core.tasks.inputs import feature_cache, stored_segmenter
+from dpl_core.tasks.streams import segmenter_batches, true_labels
 from dpl_core.training.batches import Batch, Batches
 from dpl_core.training.devices import training_precision
 from dpl_core.training.distributed import ProcessGroup
 from dpl_core.training.loop import TrainSpec, train
 from dpl_core.training.memory import require_room
 from dpl_core.training.optimizers import segmenter_optimizer, segmenter_schedule
-from dpl_core.training.segmenter_objective import SegmenterObjective, calibrate
+from dpl_core.training.segmenter_objective import LabelledTarget, SegmenterObjective, calibrate
 from dpl_core.training.shared_branch import PairedObjective, paired_batches
 
 SHARED_BRANCH_FILE = "partner.safetensors"
@@ -33,6 +33,8 @@ SHARED_BRANCH_FILE = "partner.safetensors"
 
 def train_segmenter(stage: TrainSegmenter, context: StageContext) -> Summary:
     group = context.group
+    if (choice := stage.supervision and stage.supervision.choice) and not keeps_source(context.store, choice):
+        stage = stage.without_source()
     spec, segmenters, batches = segmenter_spec(stage, context.store, group)
     curve = train(spec, group, context.checkpoints, context.report)
     if stage.calibration:
@@ -70,54 +72,24 @@ def segmenter_spec(
 
 
 def _objective(stage: TrainSegmenter, segmenter: Segmenter, group: ProcessGroup) -> SegmenterObjective:
-    weights = class_weights(_class_pixels(stage), stage.training.class_balance).astype(np.float32)
+    def weights(labels: Labels | Label) -> Tensor:
+        balanced = class_weights(true_labels(labels).class_pixels(), stage.training.class_balance)
+        return torch.tensor(balanced, dtype=torch.float32, device=group.device)
+
     discriminator = None
     if stage.target and stage.target.adversarial.weight:
         width = stage.target.adversarial.width
         discriminator = on_device(output_discriminator(stage.architecture.classes, width), group.device)
-    return SegmenterObjective(
-        segmenter, stage.target, discriminator, torch.tensor(weights, device=group.device)
-    )
+    labelled = None
+    if supervision := stage.supervision:
+        labelled = LabelledTarget(weights(supervision.labels), supervision.source_weight)
+    return SegmenterObjective(segmenter, stage.target, discriminator, weights(stage.labels), labelled)
 
 
 def _with_progress(batches: Batches, steps: int, context: StageContext) -> Iterator[Batch]:
     for done, batch in enumerate(batches.over(range(steps)), start=1):
         yield batch
         context.report(done, steps)
-
-
-def segmenter_batches(
-    stage: TrainSegmenter, store: Store, group: ProcessGroup, features: FeatureCache | None = None
-) -> Batches:
-    def crops(
-        stream: int, view: View, labels: SourceLabels | Label | None, rare: RareClasses | None
-    ) -> Crops:
-        return Crops(
-            count=len(originals(view)),
-            read_image=partial(training_image, store, view),
-            read_labels=partial(training_labels, store, labels) if labels else None,
-            crop=stage.training.crop,
-            augmentation=stage.augmentation,
-            seed=(stage.seed, stream),
-            rare_classes=rare,
-            tokens=Tokens(features.segmenter.patch, features.read) if features else None,
-        )
-
-    share, pixels = stage.training.rare_classes, _class_pixels(stage)
-    rare = RareClasses(share, pixels) if share and pixels.any() else None
-    streams = {"source": crops(0, stage.images, stage.labels, rare)}
-    if stage.target:
-        streams["target"] = crops(1, stage.target.images, stage.target.labels, None)
-    return Batches(streams, stage.training.batch, group, stage.target.consistency if stage.target else None)
-
-
-def _class_pixels(stage: TrainSegmenter) -> np.ndarray:
-    """Returns [images, C] pixel counts of the source masks, before any label correction."""
-    labels = stage.labels
-    if isinstance(labels, Label):
-        assert labels.correction
-        labels = labels.correction.labels
-    return labels.class_pixels()
 
 
 def _segmenters(stage: TrainSegmenter, store: Store, group: ProcessGroup) -> list[Segmenter]:

@@ -1,6 +1,6 @@
 """Builds one worker's part of each step's batch, starting from any step."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,6 +10,7 @@ from torch.utils.data import DataLoader, Dataset
 
 from dpl_core.data.sampling.crops import Crops, Sample, positions
 from dpl_core.data.sampling.mixing import harder_views
+from dpl_core.data.sampling.views import Alternating
 from dpl_core.errors import InputError, WorkError
 from dpl_core.spec.settings import Consistency
 from dpl_core.training.distributed import ProcessGroup
@@ -22,7 +23,7 @@ Batch = dict[str, Tensor]
 class Batches(Dataset[Batch | Exception]):
     """A data set whose index is the step, and whose item is this worker's part of that step's batch."""
 
-    streams: dict[str, Crops]
+    streams: Mapping[str, Crops | Alternating]
     size: int
     group: ProcessGroup
     consistency: Consistency | None = None

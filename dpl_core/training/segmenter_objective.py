@@ -1,7 +1,9 @@
 """The segmenter's loss, as a list of terms. A new term is one function, and one line in `loss_terms`."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, nullcontext
 from functools import partial
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -20,6 +22,13 @@ from dpl_core.training.teacher import Teacher
 Term = Callable[[nn.Module, Batch], Losses]
 
 
+class LabelledTarget(NamedTuple):
+    """How a training weighs the classes of its labelled target images, and the source beside them."""
+
+    class_weights: Tensor
+    source_weight: float
+
+
 class SegmenterObjective(nn.Module):
     """Eq. 2, and one path's half of Eq. 8: cross-entropy on both domains, plus the adversarial loss."""
 
@@ -29,17 +38,21 @@ class SegmenterObjective(nn.Module):
         target: Alignment | None = None,
         discriminator: nn.Module | None = None,
         class_weights: Tensor | None = None,
+        labelled: LabelledTarget | None = None,
     ) -> None:
         super().__init__()
+        self.labelled = labelled
         self.segmenter, self.target, self.discriminator = segmenter, target, discriminator
         self.teacher = (
             Teacher(segmenter, target.consistency) if target and target.consistency.teacher else None
         )
-        self.terms = loss_terms(target, discriminator, class_weights)
+        self.terms = loss_terms(target, discriminator, class_weights, labelled)
 
     def forward(self, batch: Batch, step: int) -> Losses:
         """Runs each view apart, with its own batch statistics. The order of passes changes the result."""
-        batch = batch | {"source_logits": _logits(self.segmenter, batch, "source")}
+        # With labelled target images, batch norm keeps the target's statistics alone.
+        with _running_statistics_held(self.segmenter) if self.labelled else nullcontext():
+            batch = batch | {"source_logits": _logits(self.segmenter, batch, "source")}
         if self.target and self.teacher and not self.target.labels:
             self.teacher.follow(self.segmenter, step)
             batch |= self.teacher.pseudo_labels(_logits(self.teacher.network, batch, "target"))
@@ -50,10 +63,15 @@ class SegmenterObjective(nn.Module):
 
 
 def loss_terms(
-    target: Alignment | None, discriminator: nn.Module | None, class_weights: Tensor | None
+    target: Alignment | None,
+    discriminator: nn.Module | None,
+    class_weights: Tensor | None,
+    labelled: LabelledTarget | None,
 ) -> list[Term]:
     """Lists the terms that a stage's settings ask for, in the order in which they run."""
-    terms: list[Term] = [partial(source_term, class_weights)]
+    terms: list[Term] = [partial(source_term, class_weights, labelled.source_weight if labelled else 1.0)]
+    if labelled:
+        terms.append(partial(labelled_term, labelled.class_weights))
     if target and (target.labels or target.consistency.teacher):
         terms.append(
             class_mix_term if target.consistency.class_mix or target.consistency.colour else target_term
@@ -65,10 +83,18 @@ def loss_terms(
     return terms
 
 
-def source_term(class_weights: Tensor | None, segmenter: nn.Module, batch: Batch) -> Losses:
+def source_term(class_weights: Tensor | None, weight: float, segmenter: nn.Module, batch: Batch) -> Losses:
     """The first term of Eq. 2 and Eq. 8: cross-entropy against the source labels."""
     # Only true labels get class weights: on pseudo labels, they would inflate rare classes round by round.
-    return {"source": segmentation_loss(batch["source_logits"], batch["source_labels"], class_weights)}
+    return {
+        "source": segmentation_loss(batch["source_logits"], batch["source_labels"], class_weights, weight)
+    }
+
+
+def labelled_term(class_weights: Tensor, segmenter: nn.Module, batch: Batch) -> Losses:
+    """Cross-entropy against the labels of `labelled_target`."""
+    logits = _logits(segmenter, batch, "labelled")
+    return {"labelled": segmentation_loss(logits, batch["labelled_labels"], class_weights)}
 
 
 def target_term(segmenter: nn.Module, batch: Batch) -> Losses:
@@ -86,12 +112,8 @@ def class_mix_term(segmenter: nn.Module, batch: Batch) -> Losses:
 
 def masked_term(segmenter: nn.Module, batch: Batch) -> Losses:
     """MIC's consistency loss: predict the pseudo labels of a whole target crop from its unmasked blocks."""
-    momenta = {layer: layer.momentum for layer in segmenter.modules() if isinstance(layer, BatchNorm)}
-    for layer in momenta:  # Masked crops are mostly grey, so they must stay out of the running statistics.
-        layer.momentum = 0.0
-    logits = _logits(segmenter, batch, "masked")
-    for layer, momentum in momenta.items():
-        layer.momentum = momentum
+    with _running_statistics_held(segmenter):  # Masked crops are mostly grey.
+        logits = _logits(segmenter, batch, "masked")
     return {"masked": _pseudo_label_loss(logits, batch)}
 
 
@@ -117,6 +139,16 @@ def calibrate(segmenter: nn.Module, batches: Iterable[Batch]) -> None:
         _logits(segmenter, batch, "target")
 
 
+@contextmanager
+def _running_statistics_held(segmenter: nn.Module) -> Iterator[None]:
+    momenta = {layer: layer.momentum for layer in segmenter.modules() if isinstance(layer, BatchNorm)}
+    for layer in momenta:
+        layer.momentum = 0.0
+    yield
+    for layer, momentum in momenta.items():
+        layer.momentum = momentum
+
+
 def _pseudo_label_loss(logits: Tensor, batch: Batch) -> Tensor:
     return segmentation_loss(logits, batch["target_labels"], pixel_weights=batch.get("target_weight", 1.0))
 
@@ -130,7 +162,7 @@ def _logits(segmenter: nn.Module, batch: Batch, view: str) -> Tensor:
 
 def _features(batch: Batch, view: str) -> Tensor:
     """Returns a frozen backbone's cached features, mixed or masked where the view's pixels are."""
-    if view in ("source", "target"):
+    if f"{view}_features" in batch:
         return batch[f"{view}_features"].float()
     target = _features(batch, "target")
     covered = batch["mixed_pasted" if view == "mixed" else "masked_hidden"]

@@ -17,7 +17,8 @@ Document = dict[str, Any]
 
 MODELS = {
     "source_only": "source only",
-    "source_only_long": "control: source only, trained as long",
+    "source_only_long": "control: source only, trained longer",
+    "labelled_only": "the labelled target images alone",
     "adapted": "adapted",
     "dual": "adapted, both paths",
 }
@@ -67,7 +68,11 @@ def show_result(result: Document, folder: str) -> None:
     for note in result["notes"]:
         say(f"Note: {note}")
     say(result["verdict"])
+    if to_label := result.get("to_label"):
+        say(f"\nMost worth labelling, for 'labelled_target': {', '.join(to_label[:5])}")
     say(f"\nReport  {folder}/report.html\nResult  {folder}/result.json\nModel   {folder}/model")
+    if "to_label" in result:  # Version 0.1.0 wrote neither that key nor this folder.
+        say(f"        {folder}/source-only, for the model without adaptation")
 
 
 def show_plan(plan: Document, _folder: str = "") -> None:

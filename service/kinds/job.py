@@ -37,4 +37,5 @@ class JobKind(Kind):
 
 
 def job_outputs(folder: JobFolder) -> list[Path]:
-    return [folder.result, folder.report, folder.scores, folder.choices, *sorted(folder.model.glob("*"))]
+    models = [*sorted(folder.model.glob("*")), *sorted(folder.source_only.glob("*"))]
+    return [folder.result, folder.report, folder.scores, folder.choices, *models]

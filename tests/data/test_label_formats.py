@@ -1,4 +1,4 @@
-"""A new format of labels, and a new role of data, each need only their line in a table."""
+"""Formats of labels and roles of data are each declared by a line in a table."""
 
 import json
 from collections import Counter
@@ -11,12 +11,10 @@ from dpl_core.data.check.manifest import fixed_data
 from dpl_core.data.formats import labels
 from dpl_core.data.formats.listing import Listing
 from dpl_core.data.formats.masks import Mask
-from dpl_core.data.sets import HeldOutLabels, SourceLabels
+from dpl_core.data.sets import HeldOutLabels, SourceLabels, TargetLabels
 from dpl_core.errors import InputError
-from dpl_core.spec import job as job_module
 from dpl_core.spec.documents import resolve_job
-from dpl_core.spec.job import Job, LabelledData
-from dpl_core.spec.roles import BLOCK_ROLES, ROLES, Role
+from dpl_core.spec.job import Job
 from dpl_core.store.folders import JobFolder
 from tests.data.files import CLASSES, shapes, write_set
 from tests.helpers import noise, save
@@ -62,21 +60,17 @@ def test_a_format_with_one_file_for_all_images_is_checked_read_and_watched(tmp_p
         attempt()
 
 
-def test_a_new_role_is_checked_sized_and_stored_as_its_line_says(tmp_path, monkeypatch):
-    class LargerJob(Job):
-        extra: LabelledData
-
-    monkeypatch.setitem(ROLES, "extra", Role("target", "training"))
-    monkeypatch.setattr(job_module, "BLOCK_ROLES", (*BLOCK_ROLES, "extra"))
+def test_a_role_is_checked_sized_and_stored_as_its_line_says(tmp_path):
     blocks = {
         role: write_set(tmp_path / role, [shapes()], seed=seed)
-        for seed, role in enumerate(["source", "extra", "test"])
+        for seed, role in enumerate(["source", "labelled_target", "test"])
     }
-    target = {"images": blocks["extra"]["images"]}
-    job = LargerJob(classes=CLASSES, target=target, size=(64, 64), source_size=(96, 96), **blocks)
+    target = {"images": blocks["labelled_target"]["images"]}
+    job = Job(classes=CLASSES, target=target, size=(64, 64), source_size=(96, 96), **blocks)
     for _ in range(2):  # The second comes from the manifest.
         data = fixed_data(job, JobFolder(tmp_path / "out"), None, lambda *_: None).at_size(job)
-        assert (type(data.training["extra"]), type(data.test)) == (SourceLabels, HeldOutLabels)
-        assert (data.training["extra"].images.size, data.source.images.size) == ((64, 64), (96, 96))
-    (tmp_path / "extra/labels").rename(tmp_path / "moved")
-    assert check_job(job).problems[0].startswith("extra.labels: ")
+        sets = (data.source, data.labelled_target, data.test)
+        assert list(map(type, sets)) == [SourceLabels, TargetLabels, HeldOutLabels]
+        assert [each.images.size for each in sets] == [(96, 96), (64, 64), (64, 64)]
+    (tmp_path / "labelled_target/labels").rename(tmp_path / "moved")
+    assert check_job(job).problems[0].startswith("labelled_target.labels: ")

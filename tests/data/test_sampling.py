@@ -8,7 +8,7 @@ from dpl_core.data.sampling.crops import Crops, Tokens
 from dpl_core.data.sampling.mixing import harder_views
 from dpl_core.data.sampling.rarity import RareClasses, class_weights
 from dpl_core.spec.settings import Augmentation, Consistency
-from dpl_core.tasks.train_segmenter import segmenter_batches
+from dpl_core.tasks.streams import segmenter_batches
 from dpl_core.training.distributed import ProcessGroup
 from tests.data.files import rgb, shapes
 from tests.helpers import CPU

@@ -15,6 +15,7 @@ from dpl_core.method.labels import (
     pseudo_labels,
     top1,
     unpacked,
+    with_gaps_filled,
 )
 
 
@@ -73,3 +74,11 @@ def test_label_correction_worked_examples(probabilities, label, fill_ignored, ex
     probabilities = torch.tensor([probabilities])
     top = correction_candidates(top1(probabilities), probabilities, labels, 0.3, fill_ignored)
     assert pseudo_labels(unpacked(packed(top, 0.9)), thresholds, labels) == expected
+
+
+def test_a_narrow_gap_takes_its_predicted_class_and_a_wide_one_stays_ignored():
+    predicted = np.uint8([[0] * 6 + [1] * 14] * 9)
+    labels = predicted.copy()
+    labels[:, 4:8] = labels[:, 12:17] = 255
+    filled = with_gaps_filled(labels, predicted, radius=2)
+    assert filled.tolist() == [[0] * 6 + [1] * 6 + [255] * 5 + [1] * 3] * 9

@@ -17,8 +17,11 @@ pytestmark = pytest.mark.slow
     [{}, {"training": {"tuned": 1}, "consistency": {"teacher": 0.9, "class_mix": True, "mask": 0.5}}],
     ids=["frozen", "teacher"],
 )
-def test_auto_on_two_workers(service, scenes, mlflow, settings):
-    job = service.ended(service.submit(auto_job(scenes, resources={"workers": 2}, rounds=1, **settings)))
+def test_auto_on_two_workers(service, scenes, few_labels, mlflow, settings):
+    few = {"labelled_target": few_labels, "steps": {"labelled": 3}}
+    job = service.ended(
+        service.submit(auto_job(scenes, resources={"workers": 2}, rounds=1, **few, **settings))
+    )
     assert job["state"] == "succeeded", job["error"]
     assert (
         job["job"]["recipe"]
@@ -29,6 +32,9 @@ def test_auto_on_two_workers(service, scenes, mlflow, settings):
     test = LabelledData(**labelled(scenes / "test"))
     alone = evaluate_model(load_model(Path(job["folder"], "model"), "cpu"), test)
     assert job["result"]["scores"]["adapted"]["iou"] == pytest.approx(alone["iou"], abs=0.05)
+    assert len(job["result"]["to_label"]) == 7
+    logged = mlflow.get_run(job["mlflow"]["run_id"]).data.metrics
+    assert logged["gain_over/labelled_only"] == job["result"]["gains"]["labelled_only"]["miou"]
 
 
 def test_the_paths_of_a_round_train_side_by_side_and_end_as_they_do_in_turn(service, scenes, tmp_path):

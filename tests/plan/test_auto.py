@@ -26,7 +26,7 @@ def resolved(scenes):
     def resolve_for(hardware, source=600, target=300, pixels=(480, 360), record=None, **settings):
         images = checked.target.subset([0] * target)
         images = replace(images, files=tuple(file._replace(size=pixels) for file in images.files))
-        data = replace(checked, training={"source": checked.source.subset([0] * source)}, target=images)
+        data = replace(checked, source=checked.source.subset([0] * source), target=images)
         return resolve_auto(
             resolve_job(scene_job(scenes, preset="auto", **settings)), data, lambda: hardware, record
         )[0]

@@ -13,8 +13,21 @@ from tests.helpers import labelled, plan_of, save, scene_job
 RELEASED = Path(__file__).with_name("released_keys.json")
 JOBS = {
     "smoke": {},
-    "compact": {"preset": "compact"},
-    "auto": {"preset": "auto"},
+    # These two presets have changed since. The changelog gives the settings that bring their keys back.
+    "compact": {
+        "preset": "compact",
+        "restart_multiplier": 1,
+        "steps": {"pretrain": 300, "round": 200},
+        "training": {"warmup_steps": 0, "class_balance": 0, "rare_classes": 0},
+        "augmentation": {"zoom": 1.3, "colour": 0.2},
+    },
+    "auto": {
+        "preset": "auto",
+        "pseudo_labels": {"neighbours": 0, "fill_gaps": 0},
+        "restart_multiplier": 1,
+        "steps": {"source": 800, "calibration": 40, "round": 300},
+        "augmentation": {"views": 0},
+    },
     "paper-resnet101": {"preset": "paper-resnet101", "rounds": 1},
     "paper-vgg16": {"preset": "paper-vgg16", "rounds": 1, "warmup_rounds": 0},
     "bdl": {"preset": "bdl"},
@@ -37,7 +50,8 @@ def ramps(tmp_path_factory):
 
 def keys_of(ramps, settings):
     audited = {"audit_labels": labelled(ramps / "target")["labels"]}
-    return {stage.name: stage.key for stage in plan_of(scene_job(ramps, target=audited, **settings)).stages}
+    plan = plan_of(scene_job(ramps, target=audited, **settings))
+    return {stage.name: stage.key for stage in plan.stages if stage is not plan.embedding}
 
 
 @pytest.mark.parametrize("name", JOBS)

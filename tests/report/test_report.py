@@ -4,7 +4,17 @@ import shutil
 import pytest
 
 from dpl_core.report.verdict import verdict
-from tests.helpers import copy_of_store, dpl, finish, labelled, scene_job, write_job
+from tests.helpers import (
+    copy_of_store,
+    dpl,
+    finish,
+    labelled,
+    load,
+    save,
+    scene_job,
+    weight_digests,
+    write_job,
+)
 from workers.tracking.runs import metric_names
 
 NAMES = [
@@ -60,6 +70,13 @@ def test_the_verdict_is_judged_against_the_better_baseline(short, long, expected
     assert [part for part in expected if part not in sentence] == []
 
 
+def test_with_labels_the_verdict_is_judged_against_those_labels_alone():
+    given = {"source_only": (20, 15, 25), "labelled_only": (-1, -2, -0.5)}
+    gains = {name: dict(zip(("miou", "low", "high"), gain, strict=True)) for name, gain in given.items()}
+    scores = {"adapted": {"miou": 70}, "source_only": {"miou": 50}, "labelled_only": {"miou": 71}}
+    assert "did not beat the best baseline: 70.0 mIoU against 71.0 for those labels" in verdict(scores, gains)
+
+
 def test_names_stay_text_in_the_page_and_the_spreadsheet(oddly_named):
     page = oddly_named.folder.report.read_text()
     assert not any(markup in page for markup in ("<script", "<b>job", "<img src=x"))
@@ -113,7 +130,8 @@ def test_the_report_in_a_browser(browser, oddly_named):
     ]
     assert page.locator("#rounds tbody tr").count() == 2
     assert page.locator("#confusions tbody tr").count() > 0
-    assert page.locator("img").count() == 5
+    assert page.locator("#to-label li").all_inner_texts() == result["to_label"][:5]
+    assert page.locator("img").count() == 6
 
 
 @pytest.mark.slow
@@ -141,3 +159,29 @@ def test_the_verdict_says_when_the_scores_are_of_training_images(finished, scene
     result = finish(scene_job(scenes, test=labelled(scenes / "source"), rounds=0), tmp_path).result
     assert result["verdict"].startswith("The test images are all source images")
     assert "all source images" not in finished.result["verdict"]
+
+
+def test_the_source_only_folder_is_the_control_or_else_the_warm_up(finished, scenes, tmp_path, capsys):
+    test = ["--images", scenes / "test/images", "--labels", scenes / "test/labels"]
+    shipped = dpl(capsys, "evaluate", finished.folder.source_only, *test, "--json").json
+    assert shipped["iou"] == pytest.approx(finished.result["scores"]["source_only_long"]["iou"], abs=0.05)
+    store = copy_of_store(finished, tmp_path)
+    unscored = finish(scene_job(scenes, test=None), tmp_path)
+    for run, name in ((finished, "control"), (unscored, "source")):
+        assert weight_digests(run.folder.source_only) == weight_digests(store.folder(run.stage(name).key))
+
+
+def test_to_label_names_the_target_images_that_could_join_labelled_target(finished, scenes, tmp_path):
+    assert sorted(finished.result["to_label"]) == [f"{index:04}.png" for index in range(7)]
+    for name in ("0000", "0001", "0002", "0003", "<b>"):
+        image = load(scenes / "test/images" / f"{name}.png".replace("<b>", "0004"))
+        save(tmp_path / "target/day 1" / f"{name}.png", image)
+    blocks = {}
+    for role, name in {"test": "0000", "validation": "0001", "labelled_target": "0002"}.items():
+        for kind in ("images", "labels"):
+            save(tmp_path / role / kind / "a.png", load(scenes / "test" / kind / f"{name}.png"))
+        blocks[role] = labelled(tmp_path / role)
+    target = {"images": str(tmp_path / "target")}
+    run = finish(scene_job(scenes, recipe="self_training", rounds=0, target=target, **blocks), tmp_path)
+    assert sorted(run.result["to_label"]) == ["day 1/0003.png", "day 1/<b>.png"]
+    assert "<li><bdi>day 1/&lt;b&gt;.png" in run.folder.report.read_text()

@@ -58,7 +58,9 @@ def test_a_job_by_rest_leaves_its_artifacts(service, first):
     base = f"/v1/jobs/{first['id']}"
     assert service.http.get(f"{base}/artifacts/result.json").json() == first["result"]
     assert service.http.get(f"{base}/artifacts/model/model.json").json()["classes"] == NAMES
-    assert "report.html" in service.http.get(f"{base}/artifacts").json()["items"]
+    assert {"report.html", "source-only/model.json"} < set(
+        service.http.get(f"{base}/artifacts").json()["items"]
+    )
     assert [event["state"] for event in service.events(first["id"], "state")] == [
         "queued",
         "running",

@@ -30,7 +30,8 @@ def backbone_changes(run):
 def test_the_cpu_recipe_has_one_path_and_leaves_its_backbone_alone(automatic, scenes, tmp_path, capsys):
     assert list(automatic.result["scores"]) == ["source_only", "source_only_long", "adapted"]
     assert automatic.stage("control").steps == automatic.result["rounds"][-1]["steps"]
-    assert automatic.stage("control").training == automatic.stage("round-1/target-path").training
+    assert automatic.stage("control").training == automatic.stage("source").training
+    assert automatic.stage("control").augmentation == automatic.stage("round-1/target-path").augmentation
     assert not backbone_changes(automatic)
     refused = dpl(
         capsys, "predict", automatic.folder.model, scenes / "test/images", "--out", tmp_path, "--dual"
@@ -127,3 +128,14 @@ def test_results_that_are_set_aside_keep_their_choices(automatic, scenes, tmp_pa
     later = finish(auto_job(scenes, rounds=0), tmp_path)
     kept = read_json(tmp_path / "out/earlier-1/result.json")["choices"]
     assert kept == read_json(automatic.folder.choices)["choices"] != later.result["choices"]
+
+
+@pytest.mark.slow
+def test_auto_beats_its_control_from_day_to_dusk(tmp_path):
+    """The recipe is `auto`'s own, on a tiny random ViT and with a fifth of the steps."""
+    write_scenes(tmp_path, train=20, test=10, size=(128, 96))
+    steps = {"source": 240, "calibration": 0, "round": 40}
+    result = finish(auto_job(tmp_path, steps=steps), tmp_path).result
+    assert result["selected_by"] == "last"
+    assert result["gains"]["source_only_long"]["low"] > 3
+    assert result["gains"]["source_only"]["low"] > 3

@@ -66,9 +66,12 @@ def run_with_kills(document, kills, folder):
     ],
     ids=["frozen", "teacher"],
 )
-def test_a_killed_auto_run_ends_with_the_same_weights(settings, scenes, tmp_path):
-    document = auto_job(scenes, test=None, **settings)
-    run_with_kills(document, [("calibration", 2), ("round-1/target-path", 2)], tmp_path)
+def test_a_killed_auto_run_ends_with_the_same_weights(settings, scenes, few_labels, tmp_path):
+    """Round 3 has every stream: the source, the labelled target images and the pseudo-labelled ones."""
+    document = auto_job(
+        scenes, test=None, rounds=1, steps={"labelled": 3}, labelled_target=few_labels, **settings
+    )
+    run_with_kills(document, [("calibration", 2), ("round-3/target-path", 2)], tmp_path)
     assert "Resuming from step 2" in (tmp_path / "out/job.log").read_text()
     assert weight_digests(tmp_path / "store") == weight_digests(
         finish(document, tmp_path / "whole").store.root

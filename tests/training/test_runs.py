@@ -57,8 +57,7 @@ def test_finished_stages_are_never_redone(finished, scenes, tmp_path):
     shutil.copytree(finished.store.root, tmp_path / "store")
     longer = finish(scene_job(scenes, rounds=2, control=False), tmp_path)
     computed = [event["stage"] for event in events(longer, "stage_finished") if not event["cached"]]
-    assert computed
-    assert all(name.startswith("round-2/") for name in computed)
+    assert {name.partition("/")[0] for name in computed} == {"round-2", "embedding"}
     assert "source_only_long" not in longer.result["scores"]
 
 

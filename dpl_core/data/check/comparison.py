@@ -28,6 +28,7 @@ def problems_between(job: Job, surveys: Surveys, scalings: dict[str, Scaling]) -
             f"validation: {len(shared):,} images are also test images (such as {shared[0]}), which would let "
             "test labels choose the model. Remove them from one of the two."
         )
+    yield from _labelled_target_problems(surveys)
     scored = {name.casefold() for name in job.score_classes or job.classes}
     for role in job.data():
         found, domain = surveys[role], ROLES[role].domain
@@ -64,10 +65,11 @@ def notes_on(job: Job, surveys: Surveys, scalings: dict[str, Scaling]) -> Iterat
         if found.ranges and role in scalings:
             black, white = scalings[role].limits
             yield f"{role}: images of over 8 bits are read with black at {black:g} and white at {white:g}"
-    if shared := shared_images(surveys, "target", "source"):
-        yield f"target: {len(shared):,} of its images are also source images (such as {shared[0]})"
-    for role in surveys:
-        if ROLES[role].labels == "held_out" or not (shared := shared_images(surveys, "test", role)):
+    for role in ("target", "labelled_target"):
+        if shared := shared_images(surveys, role, "source"):
+            yield f"{role}: {len(shared):,} of its images are also source images (such as {shared[0]})"
+    for role in ("source", "target"):
+        if not (shared := shared_images(surveys, "test", role)):
             continue
         overlap = f"test: {len(shared):,} of its images are also {role} images (such as {shared[0]})"
         if ROLES[role].labels:
@@ -77,6 +79,20 @@ def notes_on(job: Job, surveys: Surveys, scalings: dict[str, Scaling]) -> Iterat
                 f"{overlap}, so the scores are for images that the model has seen, "
                 "though without their labels"
             )
+
+
+def _labelled_target_problems(surveys: Surveys) -> Iterator[str]:
+    for role in ("test", "validation"):
+        if shared := shared_images(surveys, "labelled_target", role):
+            yield (
+                f"labelled_target: {len(shared):,} of its images are also {role} images (such as "
+                f"{shared[0]}), whose labels must not be trained on. Remove them from one of the two."
+            )
+    if (found := surveys.get("labelled_target")) and sum(map(bool, found.pixels or [])) < 2:
+        yield (
+            "labelled_target: the masks show only one class, or none, so they cannot say where a class ends. "
+            "Label some of its surroundings too, or check 'mapping' or 'table'."
+        )
 
 
 def _palette_problems(surveys: Surveys) -> Iterator[str]:

@@ -10,7 +10,7 @@ from dpl_core.data.check.paths import path_problems
 from dpl_core.data.check.survey import survey
 from dpl_core.data.formats.intensity import FULL_SCALE, SampleRange, Scaling, robust_scaling
 from dpl_core.data.formats.listing import Roots
-from dpl_core.data.sets import HeldOutLabels, Images, Labels, SourceLabels
+from dpl_core.data.sets import HeldOutLabels, Images, Labels, SourceLabels, TargetLabels
 from dpl_core.errors import InputError
 from dpl_core.spec.job import Data, Job
 from dpl_core.spec.roles import ROLES
@@ -21,18 +21,15 @@ ScalingRule = Callable[[SampleRange | None], Scaling]
 
 @dataclass(frozen=True)
 class JobData:
-    """A job's checked data. Labels are stored by role, with the type that `ROLES` allows that role."""
+    """A job's checked data. The type of each set of labels says whether it may reach training."""
 
+    source: SourceLabels
     target: Images
-    training: dict[str, SourceLabels]
+    labelled_target: TargetLabels | None
     held_out: dict[str, HeldOutLabels]
     binary_masks: bool | None  # Whether 255 is the second class. None if only the source's mapping says so.
     findings: dict[str, Any]
     float_samples: bool = False  # Whether the target's images need float32.
-
-    @property
-    def source(self) -> SourceLabels:
-        return self.training["source"]
 
     @property
     def validation(self) -> HeldOutLabels | None:
@@ -49,15 +46,20 @@ class JobData:
     def sets(self) -> Iterator[tuple[str, Images | Labels]]:
         """Yields each role's images, and then its labels if it has any."""
         yield "target", self.target
-        for role, labels in (self.training | self.held_out).items():
-            yield role, labels.images
-            yield role, labels
+        labelled = {"source": self.source, "labelled_target": self.labelled_target, **self.held_out}
+        for role, labels in labelled.items():
+            if labels:
+                yield role, labels.images
+                yield role, labels
 
     def map_labels(self, change: Callable[[str, Any], Any]) -> "JobData":
         """Replaces each role's labels with `change(role, labels)`, which must keep their type."""
-        training = {role: change(role, labels) for role, labels in self.training.items()}
-        held_out = {role: change(role, labels) for role, labels in self.held_out.items()}
-        return replace(self, training=training, held_out=held_out)
+        return replace(
+            self,
+            source=change("source", self.source),
+            labelled_target=self.labelled_target and change("labelled_target", self.labelled_target),
+            held_out={role: change(role, labels) for role, labels in self.held_out.items()},
+        )
 
     def at_size(self, job: Job) -> "JobData":
         """Sets the working sizes. The check cannot, since `auto` chooses them after it."""
@@ -94,21 +96,25 @@ class Check:
     def data(self) -> JobData:
         if self.problems:
             raise InputError(*self.problems)
-        training, held_out = {}, {}
-        for role, found in self.surveys.items():
-            if ROLES[role].labels == "training":
-                training[role] = found.labels(SourceLabels, self._scaling(role))
-            elif ROLES[role].labels == "held_out":
-                held_out[role] = found.labels(HeldOutLabels, self._scaling(role))
+        source = self.surveys["source"].labels(SourceLabels, self._scaling("source"))
+        labelled_target = None
+        if found := self.surveys.get("labelled_target"):
+            labelled_target = found.labels(TargetLabels, self._scaling("labelled_target"))
+        held_out = {
+            role: found.labels(HeldOutLabels, self._scaling(role))
+            for role, found in self.surveys.items()
+            if ROLES[role].labels == "held_out"
+        }
         if test := held_out.get("test"):
-            trained_on = {file.digest for labels in training.values() for file in labels.images.files}
+            trained_on = source.images.digests
             unseen = [index for index, file in enumerate(test.images.files) if file.digest not in trained_on]
             if unseen:  # Otherwise all are scored, and the verdict says that they were trained on.
                 held_out["test"] = test.subset(unseen)
         legend, target = self.surveys["source"].legend, self.surveys["target"]
         return JobData(
+            source,
             target.images(self._scaling("target")),
-            training,
+            labelled_target,
             held_out,
             binary_masks=None if legend.is_named and legend.indexes.get("255") == 1 else legend.is_binary,
             findings=self.findings(),

@@ -40,6 +40,7 @@ class Crops:
     seed: tuple[int, ...]
     rare_classes: RareClasses | None = None
     tokens: Tokens | None = None
+    labels_padding: bool = False  # Whether the mirrored pixels beyond an edge have labels, or are ignored.
 
     def __getitem__(self, position: int) -> Sample:
         epoch, place = divmod(position, self.count)
@@ -63,7 +64,8 @@ class Crops:
         image = _cut(image, window, crop, cv2.INTER_LINEAR, cv2.BORDER_REFLECT)
         sample["images"] = jitter(random, image, self.augmentation.colour)
         if labels is not None:
-            sample["labels"] = _cut(labels, window, crop, cv2.INTER_NEAREST, cv2.BORDER_CONSTANT)
+            border = cv2.BORDER_REFLECT if self.labels_padding else cv2.BORDER_CONSTANT
+            sample["labels"] = _cut(labels, window, crop, cv2.INTER_NEAREST, border)
         return sample
 
     def _window(
@@ -110,7 +112,7 @@ def positions(step: int, batch: int, rank: int, workers: int) -> range:
     return range(step * batch + rank * share, step * batch + (rank + 1) * share)
 
 
-@lru_cache(maxsize=4)
+@lru_cache(maxsize=32)
 def _order(seed: tuple[int, ...], epoch: int, count: int) -> np.ndarray:
     return np.random.default_rng([*seed, 0, epoch]).permutation(count)
 

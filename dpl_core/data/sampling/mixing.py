@@ -15,7 +15,7 @@ def harder_views(
 ) -> dict[str, Sample]:
     views: dict[str, Sample] = {}
     if settings.class_mix or settings.colour:
-        pasted = _half_of_the_classes(random, source["labels"]) & settings.class_mix
+        pasted = half_of_the_classes(random, source["labels"]) & settings.class_mix
         mixed = np.where(pasted[..., None], source["images"], target["images"])
         views["mixed"] = {"images": distort(random, mixed, settings.colour), "pasted": pasted}
     if settings.mask:
@@ -29,7 +29,7 @@ def harder_views(
     return views
 
 
-def _half_of_the_classes(random: np.random.Generator, labels: np.ndarray) -> np.ndarray:
+def half_of_the_classes(random: np.random.Generator, labels: np.ndarray) -> np.ndarray:
     """Returns ClassMix's [H, W] mask, which covers a random half of the classes present."""
     present = np.flatnonzero(np.bincount(labels.ravel())[:IGNORE])
     chosen = np.zeros(IGNORE + 1, bool)
