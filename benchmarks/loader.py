@@ -17,7 +17,7 @@ from dpl_core.data.scenes import CLASSES, write_scenes
 from dpl_core.plan.compile import compile_plan
 from dpl_core.spec.documents import resolve_job
 from dpl_core.store.stages import Store
-from dpl_core.tasks.train_segmenter import segmenter_batches
+from dpl_core.tasks.streams import segmenter_batches
 from dpl_core.training.distributed import ProcessGroup
 
 IMAGES = 16

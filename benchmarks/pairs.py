@@ -1,0 +1,119 @@
+"""Runs one variant of a job on the six domain pairs of docs/results.md, and prints each model's row of mIoU.
+
+It scores on the labels of the target folders, with the features that training has cached. Settings are chosen
+on those rows. `--test` scores the test sets as a job does, and is for final figures only.
+"""
+
+import argparse
+import logging
+import random
+import tempfile
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from dpl_core.data.check.job import JobData, check_job
+from dpl_core.data.formats.images import size_of
+from dpl_core.data.sets import Labels
+from dpl_core.method.metrics import confusion_matrix, mean_iou, overlaps
+from dpl_core.networks.inference import classify
+from dpl_core.plan.stages import Predictor, TrainSegmenter
+from dpl_core.report.scores import build_result
+from dpl_core.report.to_label import images_to_label
+from dpl_core.run import JobRun, plan_job
+from dpl_core.spec.documents import merge, parse_document, parse_overrides, resolve_job, with_absolute_paths
+from dpl_core.spec.job import Job
+from dpl_core.store.folders import JobFolder
+from dpl_core.store.keys import with_inputs
+from dpl_core.tasks.inputs import load_predictors
+from dpl_core.training.devices import hardware_of, local_device, training_precision
+from dpl_core.training.distributed import ProcessGroup
+from service.settings import load_settings
+
+PAIRS = ("sim2real", "day2dusk", "blood-cells", "cracks", "crop-weed", "membranes")
+SCORED_IMAGES = 100
+PLANNED_CORES = 2  # `auto` chooses as for this many, however many threads the experiment has.
+
+
+def read_pair(name: str, folder: Path, overrides: list[str]) -> tuple[Job, JobData]:
+    """Reads a pair, with all of its target folder's labels as `labelled_target`."""
+    text = Path(__file__).with_name(f"{name}.yaml").read_text().replace(" data/", " ")
+    document = with_absolute_paths(parse_document(text.encode()), folder.absolute())
+    images = Path(document["target"]["images"])
+    labelled = document["test"] | {"images": str(images), "labels": str(images.with_name("labels"))}
+    document = merge(document, parse_overrides(overrides))
+    return resolve_job(document), check_job(resolve_job(document | {"labelled_target": labelled})).data()
+
+
+def score_pair(name: str, options: argparse.Namespace, scratch: Path) -> dict[str, float]:
+    job, whole = read_pair(name, options.data, options.set)
+    group, truth = ProcessGroup(local_device(job.resources.device)), whole.labelled_target
+    assert truth
+
+    def finished(labelled: list[int]) -> JobRun:
+        labels = truth.subset(sorted(labelled)) if labelled else None
+        data = replace(whole, labelled_target=labels)
+        hardware = partial(hardware_of, group.device, PLANNED_CORES)
+        run = plan_job(job, data, load_settings().store, JobFolder(scratch / name), hardware)
+        if options.test:
+            stages = run.plan.stages
+        else:
+            stages = with_inputs([run.plan.embedding, *models_of(run).values()])
+        run.complete(stages, partial(run.compute, group))
+        return run
+
+    names, labelled = [file.name for file in truth.images.files], []
+    if options.labels >= len(names) or options.random:
+        labelled = random.Random(job.seed).sample(range(len(names)), min(options.labels, len(names)))
+    elif options.labels:
+        run = finished([])
+        labelled = [names.index(each) for each in images_to_label(run.plan, run.store)[: options.labels]]
+    run = finished(labelled)
+    if options.test:
+        return {model: each["miou"] for model, each in build_result(run.plan, run.store)["scores"].items()}
+    unseen = [index for index in range(len(names)) if index not in labelled][:SCORED_IMAGES]
+    scored = replace(whole, labelled_target=truth.subset(unseen)).at_size(run.plan.job).labelled_target
+    return {model: miou(run, stage, scored, group) for model, stage in models_of(run).items()}
+
+
+def models_of(run: JobRun) -> dict[str, TrainSegmenter]:
+    plan = run.plan
+    baselines = {name: stage.subject[0].model for name, stage in plan.baselines.items()}
+    rounds = {f"round {number}": each.target_model for number, each in enumerate(plan.adaptation.rounds)}
+    return baselines | dict(list(rounds.items())[1:])
+
+
+@torch.inference_mode()
+def miou(run: JobRun, model: TrainSegmenter, truth: Labels, group: ProcessGroup) -> float:
+    classes, predictor = model.architecture.classes, Predictor(model, truth.images)
+    predictions = load_predictors(run.store, (predictor,), group.device, training_precision(group.device))
+    confusion = np.zeros((classes, classes + 1), np.int64)
+    for index in range(len(truth.images)):
+        labels = truth.read(index)
+        confusion += confusion_matrix(labels, classify(predictions(index), size_of(labels)), classes)
+    return float(mean_iou(overlaps(confusion), range(classes)))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="the folder that docs/results.md describes")
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="as in dpl run")
+    parser.add_argument("--pairs", nargs="+", choices=PAIRS, default=PAIRS)
+    parser.add_argument("--labels", type=int, default=0, help="train on this many of to_label")
+    parser.add_argument("--random", action="store_true", help="draw those images at random instead")
+    parser.add_argument("--test", action="store_true")
+    options = parser.parse_args()
+    logging.disable(logging.WARNING)
+    with tempfile.TemporaryDirectory() as scratch:
+        columns = [score_pair(name, options, Path(scratch)) for name in options.pairs]
+    print(f"{'':18}", *(f"{name:>11}" for name in [*options.pairs, "mean"]))
+    for model in columns[0]:
+        row = [column[model] for column in columns]
+        print(f"{model:18}", *(f"{value:11.1f}" for value in [*row, np.mean(row)]))
+
+
+if __name__ == "__main__":
+    main()
