@@ -36,10 +36,8 @@ def build_result(plan: Plan, store: Store) -> Result:
         low, high = gain_interval(after, before, scored) if len(after) > 1 else (None, None)
         gains[name] = {"miou": scores["adapted"]["miou"] - scores[name]["miou"], "low": low, "high": high}
     occurring = scores["adapted"]["iou"] if scores else {}
-    rounds, labels = (
-        [_round(plan, store, each) for each in range(len(plan.rounds))],
-        _use_of_labels(plan, store),
-    )
+    rounds = [_round(plan, store, each) for each in range(len(plan.rounds))]
+    labels = _use_of_labels(plan, store)
     before_labels = rounds[labels["first_round"] - 1]["target_path"]["miou"] if labels and scores else None
     return {
         "format": FORMAT,

@@ -1,5 +1,7 @@
 """Runs `Embed`: the mean backbone features of each predicted class in each image."""
 
+from functools import cache
+
 import numpy as np
 import torch
 
@@ -7,7 +9,7 @@ from dpl_core.networks.neighbours import cell_means
 from dpl_core.plan.stages import Embed
 from dpl_core.store.stages import Summary
 from dpl_core.tasks.context import StageContext
-from dpl_core.tasks.inputs import feature_cache, frozen_segmenter, read_tiles
+from dpl_core.tasks.inputs import predicting_network, read_tiles
 from dpl_core.training.devices import autocast, training_precision
 
 EMBEDDINGS_FILE = "embeddings.npz"  # `areas` [images, C] and `vectors` [images, C, WIDTH].
@@ -18,8 +20,7 @@ WIDTH = 128  # A random projection to this many values keeps the distances, and 
 def embed_images(stage: Embed, context: StageContext) -> Summary:
     group, images, classes = context.group, stage.images, stage.model.architecture.classes
     precision = training_precision(group.device)
-    segmenter = frozen_segmenter(context.store, stage.model, group.device)
-    network = feature_cache(context.store, stage.model, segmenter, precision) or segmenter
+    network = predicting_network(context.store, stage.model, group.device, precision)
 
     areas, sums = torch.zeros(len(images), classes), torch.zeros(len(images), classes, WIDTH)
     shard = group.shard(len(images))
@@ -28,9 +29,8 @@ def embed_images(stage: Embed, context: StageContext) -> Summary:
             with autocast(group.device, precision):
                 logits, maps = network(tile), network.encode(tile)
             shares = cell_means((logits == logits.amax(1, keepdim=True)).float(), maps)  # [cells, C]
-            projection = torch.randn(maps.shape[1], WIDTH, generator=torch.Generator().manual_seed(0))
             areas[index] += shares.sum(0).cpu()
-            sums[index] += (maps[0].flatten(1).float() @ shares).T.cpu() @ projection
+            sums[index] += (maps[0].flatten(1).float() @ shares).T.cpu() @ _projection(maps.shape[1])
         context.report(done, len(shard))
 
     areas, sums = group.all_reduce(areas), group.all_reduce(sums)
@@ -38,3 +38,8 @@ def embed_images(stage: Embed, context: StageContext) -> Summary:
         vectors = sums / areas.clamp(min=1e-6)[..., None]
         np.savez(context.draft / EMBEDDINGS_FILE, areas=areas.numpy(), vectors=vectors.numpy())
     return {}
+
+
+@cache
+def _projection(channels: int) -> torch.Tensor:
+    return torch.randn(channels, WIDTH, generator=torch.Generator().manual_seed(0))

@@ -115,6 +115,14 @@ def feature_cache(
     return FeatureCache(store.features, segmenter, precision)
 
 
+def predicting_network(
+    store: Store, stage: TrainSegmenter, device: torch.device, precision: torch.dtype
+) -> Segmenter | FeatureCache:
+    """Returns a stage's model for inference, which reads cached features if its backbone is frozen."""
+    segmenter = frozen_segmenter(store, stage, device)
+    return feature_cache(store, stage, segmenter, precision) or segmenter
+
+
 def load_predictors(
     store: Store,
     predictors: tuple[Predictor, ...],
@@ -124,8 +132,7 @@ def load_predictors(
     """Returns a function from an image's index to each predictor's `Prediction` for it."""
 
     def reader(predictor: Predictor) -> Callable[[int], Callable[[np.ndarray], Tensor]]:
-        segmenter = frozen_segmenter(store, predictor.model, device)
-        network = feature_cache(store, predictor.model, segmenter, precision) or segmenter
+        network = predicting_network(store, predictor.model, device, precision)
         images = originals(predictor.images)
         if not predictor.neighbours:
             return lambda _: partial(segment, network, device, images.white_level)
