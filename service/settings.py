@@ -19,7 +19,7 @@ RealPath = Annotated[Path, AfterValidator(lambda path: path.expanduser().resolve
 PathList = BeforeValidator(
     lambda value: list(filter(None, value.split(os.pathsep))) if isinstance(value, str) else value
 )
-HOME_FOLDERS = ("jobs", "store", "mlflow", "ray")
+HOME_FOLDERS = ("jobs", "store", "uploads", "mlflow", "ray")
 Port = Annotated[int, Field(ge=0, le=65535)]
 AUTOSCALE_FORM = 'DPL_AUTOSCALE: give a JSON list of worker groups: [{"nodes": 4, "cpus": 8, "gpus": 1}]'
 

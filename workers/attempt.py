@@ -83,6 +83,7 @@ class Attempt(BaseModel):
     own: AttemptFolder
     store: Store
     data_roots: tuple[Path, ...]
+    owner: str  # The name of the person who submitted the job.
     single_machine: bool  # Whether it runs on the service's embedded Ray.
     side_by_side: bool  # Whether the cluster is large enough for a second set of workers.
     heartbeat_seconds: float

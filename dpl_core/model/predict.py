@@ -1,6 +1,6 @@
 """Applies a model to a folder, to write masks for its images or to score it against its labels."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,7 @@ import torch
 from dpl_core.data.check.survey import Progress, survey
 from dpl_core.data.formats.images import size_of
 from dpl_core.data.formats.intensity import scaling_problem
-from dpl_core.data.formats.listing import Listing, list_pictures
+from dpl_core.data.formats.listing import Listing, Roots, list_pictures
 from dpl_core.data.formats.pairing import by_stem
 from dpl_core.data.formats.predictions import is_prediction, without_predictions, write_prediction
 from dpl_core.data.formats.problems import Fault, Faults, FileError
@@ -20,11 +20,11 @@ from dpl_core.errors import InputError
 from dpl_core.method.metrics import confusion_matrix, score, scored_indexes
 from dpl_core.model.load import Model
 from dpl_core.networks.inference import Prediction, classify
-from dpl_core.spec.job import LabelledData, require_classes
+from dpl_core.spec.data import LabelledData
+from dpl_core.spec.job import require_classes
 from dpl_core.store.files import replacing
 
 
-@torch.inference_mode()
 def predict_folder(
     model: Model,
     images: Path,
@@ -38,25 +38,52 @@ def predict_folder(
     """Writes a mask for each image. An unreadable one is listed under `problems`, and stops no other."""
     if dual:
         model.require_second_path()
-    folders = [out, overlays] if overlays else [out]
-    listing = without_predictions(list_pictures(images))
-    _refuse_clashes(listing, folders)
+    listing = images_to_predict(images)
+    _refuse_clashes(listing, [out, overlays] if overlays else [out])
     problems: list[str] = []
-    for done, name in enumerate(listing.names, start=1):
-        try:
-            pixels, predictions = _predictions(model, listing.folder / name, dual, scale)
-        except InputError as error:
-            problems += error.problems
-        else:
-            labels = classify(predictions, size_of(pixels))
-            _write(_output(out, name), labels)
-            if overlays:
-                _write(
-                    _output(overlays, name), overlay(viewable(pixels, model.description.white_level), labels)
-                )
+    outcomes = write_masks(model, listing, out, overlays=overlays, dual=dual, scale=scale)
+    for done, problem in enumerate(outcomes, start=1):
+        problems += [problem] if problem else []
         progress(done, len(listing.names))
     written = len(listing.names) - len(problems)
     return {"images": written, "out": str(out), "classes": model.classes, "problems": problems}
+
+
+def images_to_predict(images: Path, roots: Roots = None) -> Listing:
+    """Lists the images, and refuses two whose masks would have the same name."""
+    listing, faults = without_predictions(list_pictures(images, roots)), Faults()
+    for name, *twins in by_stem(listing.names).values():
+        if twins:
+            faults.add(listing.folder / name, FileError(Fault.SAME_NAME, ", ".join(twins)))
+    if problems := faults.problems():
+        raise InputError(*problems)
+    return listing
+
+
+@torch.inference_mode()
+def write_masks(
+    model: Model,
+    images: Listing,
+    out: Path,
+    *,
+    overlays: Path | None = None,
+    dual: bool = False,
+    scale: float | None = None,
+) -> Iterator[str | None]:
+    """Yields for each image, in order, None once its mask is whole at `mask_path`, or why it has none."""
+    for name in images.names:
+        try:
+            pixels, predictions = _predictions(model, images.folder / name, dual, scale)
+        except InputError as error:
+            yield str(error)
+            continue
+        labels = classify(predictions, size_of(pixels))
+        if overlays:
+            _write(
+                mask_path(overlays, name), overlay(viewable(pixels, model.description.white_level), labels)
+            )
+        _write(mask_path(out, name), labels)
+        yield None
 
 
 @torch.inference_mode()
@@ -121,20 +148,14 @@ def _predictions(
 def _refuse_clashes(listing: Listing, folders: list[Path]) -> None:
     if len({folder.resolve() for folder in (listing.folder, *folders)}) <= len(folders):
         raise InputError("the images, --out and --overlays must be different folders")
-    faults = Faults()
-    for name, *twins in by_stem(listing.names).values():
-        if twins:
-            faults.add(listing.folder / name, FileError(Fault.SAME_NAME, ", ".join(twins)))
-    if problems := faults.problems():
-        raise InputError(*problems)
-    for path in (_output(folder, name) for folder in folders for name in listing.names):
+    for path in (mask_path(folder, name) for folder in folders for name in listing.names):
         if path.exists() and not is_prediction(path, unedited=True):
             raise InputError(
                 f"{path} exists and is not an earlier prediction, or was edited; choose another folder"
             )
 
 
-def _output(folder: Path, name: str) -> Path:
+def mask_path(folder: Path, name: str) -> Path:
     return (folder / name).with_suffix(".png")
 
 

@@ -1,10 +1,7 @@
-"""Quicker CPU kernels for a transformer that only infers.
-
-By default torch gives attention and float32 products to MKL, which on AMD's processors runs at half of
-oneDNN's rate.
-"""
+"""Quicker CPU kernels than those that torch chooses. They change results only by rounding."""
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any
 
 import torch
@@ -16,7 +13,10 @@ QUERIES = 1024  # Attended at once, so that the scores of a large image stay sma
 
 
 class OneDnnKernels(TorchFunctionMode):
-    """Within this context, those operations run on oneDNN. Results change only by rounding."""
+    """Within this context, a transformer that only infers runs on oneDNN.
+
+    By default torch gives attention and float32 products to MKL, which is half as quick on AMD's processors.
+    """
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Any = None
@@ -46,3 +46,15 @@ def _attention(queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
         for some in query.split(QUERIES)
     ]
     return torch.cat(parts).view(queries.shape)
+
+
+def upsample_by_products(maps: Tensor, like: Tensor) -> Tensor:
+    """Upsamples bilinearly by two matrix products, whose backward pass is far quicker than torch's own."""
+    rows, columns = map(_interpolation, maps.shape[2:], like.shape[2:])
+    return rows.T @ (maps.contiguous() @ columns)
+
+
+@lru_cache(maxsize=16)
+def _interpolation(before: int, after: int) -> Tensor:
+    """Returns [before, after]: the weight of each input sample in each output sample."""
+    return F.interpolate(torch.eye(before)[None], after, mode="linear")[0]

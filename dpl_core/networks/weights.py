@@ -1,14 +1,16 @@
 """Saves, loads and downloads weights, and moves networks to a device."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from difflib import get_close_matches
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import timm
 import torch
 from safetensors.torch import load_file, save_file
 from torch import nn
+from torch.overrides import TorchFunctionMode
 
 from dpl_core.errors import InputError, InterruptionError, WorkError, error_chain, is_transient, shortage
 from dpl_core.networks.accounting import loading_faults, recorded_loads
@@ -23,6 +25,16 @@ from dpl_core.store.files import file_digest
 
 Network = TypeVar("Network", bound=nn.Module)
 
+_INITIALISERS = {
+    "kaiming_normal_",
+    "kaiming_uniform_",
+    "normal_",
+    "uniform_",
+    "erfinv_",
+    "mul_",
+    "add_",
+    "clamp_",
+}
 _FAMILIES = {"deeplab_v2": "a ResNet, such as resnet101.tv_in1k", "fcn8s": "a VGG, such as vgg16.tv_in1k"}
 
 
@@ -34,6 +46,24 @@ def save_weights(network: nn.Module, path: Path) -> None:
 def load_weights(network: Network, path: Path) -> Network:
     network.load_state_dict(load_file(path))
     return network
+
+
+class _WithoutInitialisation(TorchFunctionMode):
+    """Skips in-place changes of parameters. Drawing ViT-B's random weights takes longer than loading it."""
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        first = args[0] if args else (kwargs or {}).get("tensor")
+        if isinstance(first, nn.Parameter) and func.__name__ in _INITIALISERS:
+            return first
+        return func(*args, **(kwargs or {}))
+
+
+def load_segmenter(architecture: Architecture, path: Path) -> Segmenter:
+    with _WithoutInitialisation():
+        segmenter = build_segmenter(architecture)
+    return load_weights(segmenter, path)
 
 
 def on_device(network: Network, device: torch.device) -> Network:
@@ -134,7 +164,7 @@ def _require_usable(architecture: Architecture) -> None:
         nearest = get_close_matches(name.partition(".")[0], timm.list_models(), n=3)
         raise InputError(f"segmenter.backbone: timm has no '{name}'; try {', '.join(nearest) or 'resnet18'}")
     try:
-        with torch.random.fork_rng(devices=[]), torch.no_grad():
+        with torch.random.fork_rng(devices=[]), torch.no_grad(), _WithoutInitialisation():
             build_segmenter(architecture).eval()(torch.zeros(1, 3, 67, 99))
     except (RuntimeError, AssertionError, AttributeError, TypeError, ValueError) as error:
         if family := _FAMILIES.get(architecture.head):

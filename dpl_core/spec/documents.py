@@ -10,7 +10,8 @@ from pydantic import BaseModel, ValidationError
 
 from dpl_core.errors import InputError, is_transient
 from dpl_core.limits import MAX_DOCUMENT_BYTES, MAX_DOCUMENT_DEPTH, MAX_DOCUMENT_VALUES
-from dpl_core.spec.job import DATA_PATH_KEYS, Job
+from dpl_core.spec.data import DATA_PATH_KEYS
+from dpl_core.spec.job import Job
 from dpl_core.spec.presets import PRESETS
 from dpl_core.spec.roles import BLOCK_ROLES
 from dpl_core.spec.settings import KNOWN_KEYS_ONLY
@@ -170,6 +171,8 @@ def with_absolute_paths(document: Document, folder: Path) -> Document:
 
 
 def absolute(text: str, folder: Path) -> str:
+    if text.startswith("job:"):
+        return text
     return str(Path.home() / text[2:] if text.startswith("~/") else folder / text)
 
 

@@ -1,7 +1,7 @@
 """Every setting of the method. Presets are changes to these defaults."""
 
+import re
 from difflib import get_close_matches
-from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -10,21 +10,24 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    StringConstraints,
     ValidationInfo,
     model_validator,
 )
 
-
-def _usable_path(path: Path) -> Path:
-    if "\0" in str(path) or any(len(part.encode()) > 255 for part in path.parts):
-        raise ValueError("this cannot be a file's path")
-    if not path.is_absolute():
-        raise ValueError(f"'{path}' is relative; the API takes absolute paths only")
-    return path
+from dpl_core.spec.paths import ModelPath
 
 
+def _printable(text: str) -> str:
+    if re.search(r"[\x00-\x1f\x7f-\x9f]", text):
+        raise ValueError("a name cannot hold control characters")
+    return text
+
+
+Name = Annotated[
+    str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200), AfterValidator(_printable)
+]
 AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
-AbsolutePath = Annotated[Path, AfterValidator(_usable_path)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Weight = Annotated[float, Field(ge=0)]
 Rate = Annotated[float, Field(gt=0)]
@@ -33,6 +36,7 @@ Batch = Annotated[int, Field(ge=1, le=4096)]
 Width = Annotated[int, Field(ge=4, le=1024)]
 StepCount = Annotated[int, Field(ge=1, le=100_000_000)]
 SkippableSteps = Annotated[int, Field(ge=0, le=100_000_000)]
+Priority = Annotated[int, Field(ge=-1_000_000, le=1_000_000)]
 Seed = Annotated[int, Field(ge=0, lt=2**63)]
 Head = Literal["light", "deeplab_v2", "fcn8s"]
 Fusion = Literal["weighted", "max", "joint"]
@@ -53,6 +57,7 @@ class Section(BaseModel):
 
     model_config = ConfigDict(
         frozen=True,
+        use_attribute_docstrings=True,
         extra="forbid",
         allow_inf_nan=False,
         coerce_numbers_to_str=True,
@@ -81,7 +86,7 @@ class SegmenterSettings(Section):
     backbone: str = Field("resnet18.tv_in1k", pattern=r"^\w[\w.-]*$", max_length=200)
     pretrained: bool = True
     revision: str | None = Field(None, pattern=r"^\w[\w.-]*$", max_length=200)
-    weights: AbsolutePath | None = None
+    weights: ModelPath | None = None
     head: Annotated[Head, AnyCase] = "light"
     head_width: Width = 64
 

@@ -6,15 +6,15 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, Discriminator, Field, StringConstraints, Tag, model_validator
 
 from dpl_core.limits import MAX_TRIALS
-from dpl_core.spec.job import Job, Name
+from dpl_core.spec.job import Job
 from dpl_core.spec.papers import TABLES
-from dpl_core.spec.settings import AnyCase, Method, Section, Seed
+from dpl_core.spec.settings import AnyCase, Method, Name, Priority, Section, Seed
 
 
 def _variable(setting: str) -> str:
     if setting == "seed":
         raise ValueError("list the seeds under 'seeds'")
-    if setting.partition(".")[0] in ("name", "resources"):
+    if setting.partition(".")[0] in ("name", "resources", "priority"):
         raise ValueError("this is the same for every trial; set it in the job")
     return setting
 
@@ -69,6 +69,7 @@ class Sweep(Section):
     grid: Annotated[dict[Setting, Values], Field(min_length=1)] | None = None
     table: Annotated[str, AnyCase, AfterValidator(_known_table)] | None = None
     search: Search | None = None
+    priority: Priority = 0
     parallel: Annotated[int, Field(ge=1)] | None = None
 
     @model_validator(mode="before")
@@ -76,7 +77,9 @@ class Sweep(Section):
     def _refuse_a_jobs_keys(cls, given: Any) -> Any:
         if not isinstance(given, dict):
             return given
-        if own := [key for key in given if key in Job.model_fields and key not in ("name", "seed")]:
+        if own := [
+            key for key in given if key in Job.model_fields and key not in ("name", "seed", "priority")
+        ]:
             raise ValueError(
                 f"'{own[0]}' is a job's key: write 'job.{own[0]}', or send a job with `dpl submit`"
             )

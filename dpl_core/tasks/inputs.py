@@ -14,13 +14,13 @@ from dpl_core.data.pictures import examples
 from dpl_core.data.sampling.cache import decoded
 from dpl_core.data.sets import Labels
 from dpl_core.data.tiles import tiles
-from dpl_core.networks.building import build_generator, build_segmenter
+from dpl_core.networks.building import build_generator
 from dpl_core.networks.features import FeatureCache
 from dpl_core.networks.folding import with_folded_norms
 from dpl_core.networks.inference import Prediction, as_batch, segment
 from dpl_core.networks.neighbours import refined, sample_bank
 from dpl_core.networks.segmenter import Segmenter, TransformerSegmenter
-from dpl_core.networks.weights import frozen, load_weights
+from dpl_core.networks.weights import frozen, load_segmenter, load_weights
 from dpl_core.plan.stages import (
     Direction,
     Label,
@@ -91,7 +91,7 @@ def read_stored_labels(folder: Path, index: int) -> np.ndarray:
 
 
 def stored_segmenter(store: Store, stage: TrainSegmenter, file: str = SEGMENTER_FILE) -> Segmenter:
-    return load_weights(build_segmenter(stage.architecture), store.folder(stage.key) / file)
+    return load_segmenter(stage.architecture, store.folder(stage.key) / file)
 
 
 def frozen_segmenter(store: Store, stage: TrainSegmenter, device: torch.device) -> Segmenter:

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from dpl_core.method.losses import SOURCE, TARGET, domain_loss, segmentation_loss
 from dpl_core.networks.discriminators import held_fixed
 from dpl_core.networks.heads import upsample
+from dpl_core.networks.kernels import upsample_by_products
 from dpl_core.networks.segmenter import BatchNorm
 from dpl_core.plan.stages import Alignment
 from dpl_core.training.batches import Batch
@@ -156,8 +157,11 @@ def _pseudo_label_loss(logits: Tensor, batch: Batch) -> Tensor:
 def _logits(segmenter: nn.Module, batch: Batch, view: str) -> Tensor:
     images = batch[f"{view}_images"]
     logits = segmenter(images, _features(batch, view)) if "source_features" in batch else segmenter(images)
-    logits = logits.float().contiguous()  # Now, since the loss would copy channels-last maps at full size.
-    return logits if logits.shape[2:] == images.shape[2:] else upsample(logits, images)
+    if logits.shape[2:] == images.shape[2:]:
+        return logits.float().contiguous()
+    if logits.is_cpu:
+        return upsample_by_products(logits, images).float()
+    return upsample(logits.float().contiguous(), images)  # The loss would copy channels-last maps.
 
 
 def _features(batch: Batch, view: str) -> Tensor:

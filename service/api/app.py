@@ -5,7 +5,7 @@ from typing import Any
 
 from fastapi import Depends, FastAPI
 
-from service.api import jobs, monitoring, outputs, submission
+from service.api import events, jobs, monitoring, outputs, pages, people, submission
 from service.api.context import Context, require_token
 from service.api.errors import PROBLEM_RESPONSE, answer_with_problems
 from service.api.observation import Observed
@@ -36,9 +36,11 @@ def create_app(context: Context) -> FastAPI:
         "dependencies": [Depends(require_token), strict],
         "responses": {"4XX": PROBLEM_RESPONSE, 503: PROBLEM_RESPONSE},
     }
+    app.include_router(pages.router)
     app.include_router(monitoring.router, **guarded)
+    app.include_router(people.router, **guarded)
     for kind in KINDS.values():
-        for router in (submission.router_for(kind), jobs.router, outputs.router):
+        for router in (submission.router_for(kind), jobs.router, events.router, outputs.router):
             app.include_router(router, prefix=kind.route, tags=[f"{kind.name}s"], **guarded)
     app.include_router(outputs.sweep_router, **guarded)
     return app

@@ -7,6 +7,7 @@ from pydantic import BaseModel, Field
 
 from dpl_core.store.files import read_json
 from service.api.context import Context
+from service.api.results import AnyResult
 from service.jobs.tables import JobRow, State
 from service.kinds import KINDS
 from workers.attempt import Placement
@@ -48,7 +49,7 @@ class JobView(BaseModel):
     progress: Progress | None
     waiting_for: str | None
     error: Failure | None
-    result: dict[str, Any] | None = Field(description="A job's result.json, a sweep's table, or a plan")
+    result: AnyResult | None = Field(description="A job's result.json, a sweep's table, or a plan")
     folder: str = Field(description="Where the server keeps the job's artifacts")
     mlflow: Tracking
     job: dict[str, Any] = Field(description="The document with its preset filled in, as far as that is known")

@@ -36,10 +36,11 @@ def submit(
     body: Annotated[Document, Depends(_document)],
     idempotency_key: Annotated[str | None, Header(min_length=1, max_length=255)] = None,
 ) -> JobView:
-    document = kind.checked(body, service.settings.data_root)
+    document = kind.checked(body, service.settings)
     row = transitions.create(
         service.database, kind.name, document, idempotency_key, service.settings.max_queued
     )
+    kind.accepted(document, service.settings.job_folder(row.id), service.settings)
     response.headers["Location"] = f"{kind.route}/{row.id}"
     return job_view(service, row)
 

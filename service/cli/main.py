@@ -36,7 +36,7 @@ def main() -> None:
 
 def _app() -> typer.Typer:
     # Imported late, since they use signals and exit codes that Windows lacks.
-    from service.cli import bench, local, models, plans, remote, server, store, sweeps
+    from service.cli import bench, doctor, local, models, people, plans, remote, server, store, sweeps
 
     app = typer.Typer(
         help=PURPOSE,
@@ -46,13 +46,14 @@ def _app() -> typer.Typer:
         rich_markup_mode=None,
     )
     for command in (
-        *(server.demo, local.check, plans.plan, local.run, bench.bench),
+        *(server.demo, local.check, plans.plan, local.run, bench.bench, doctor.doctor),
         *(server.serve, remote.submit, sweeps.sweep, remote.jobs, remote.status, remote.logs),
         *(remote.pause, remote.resume, remote.cancel, remote.delete, store.gc),
         *(models.predict, models.evaluate, models.export),
     ):
         app.command()(command)
     app.command("import")(models.import_)
+    app.add_typer(people.app, name="token")
     return app
 
 

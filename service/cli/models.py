@@ -55,8 +55,8 @@ def evaluate(
     """Score a model on labelled data. Without a job, --set takes a data block's keys: table=FILE."""
     from dpl_core.model.load import load_model
     from dpl_core.model.predict import evaluate_model
+    from dpl_core.spec.data import LabelledData
     from dpl_core.spec.documents import parse_overrides, read_job, validate, with_absolute_paths
-    from dpl_core.spec.job import LabelledData
 
     loaded, score_classes = load_model(model, device), None
     if job is None:

@@ -112,15 +112,17 @@ class Scheduler:
 
     def _attempt(self, job: JobRow, placement: Placement, nodes: Sequence[Node]) -> Attempt:
         settings, attempt_id = self.settings, f"dpl-{job.id}-{job.attempts + 1}-{uuid.uuid4().hex[:6]}"
+        document, data_roots = KINDS[job.kind].for_attempt(job.document, settings)
         return Attempt(
             id=attempt_id,
             entry_point=KINDS[job.kind].entry_point,
-            document=job.document,
+            document=document,
             placement=placement,
             folder=settings.job_folder(job.id).path,
             own=settings.attempt_folder(job.id, attempt_id),
             store=settings.store,
-            data_roots=settings.data_root,
+            data_roots=data_roots,
+            owner="",
             single_machine=self.cluster.embedded,
             side_by_side=placement.device != "mps" and not shortfall(placement.doubled(), nodes),
             heartbeat_seconds=settings.heartbeat_seconds,

@@ -1,7 +1,6 @@
 """What a kind of job defines. All kinds share one life cycle, one SQL table and the same routes."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
@@ -11,6 +10,7 @@ from pydantic import BaseModel
 from dpl_core.spec.documents import Document
 from dpl_core.spec.job import Resources
 from dpl_core.store.folders import JobFolder
+from service.settings import Settings
 from workers.attempt import Placement
 
 
@@ -34,12 +34,19 @@ class Kind(ABC):
         return f"/v1/{self.name}s"
 
     @abstractmethod
-    def checked(self, submitted: Document, data_roots: Sequence[Path]) -> Document:
+    def checked(self, submitted: Document, settings: Settings) -> Document:
         """Returns the document to store, which has a `name`. Raises `InputError` for a bad one."""
 
     @abstractmethod
     def artifacts(self, folder: JobFolder) -> list[Path]:
         """Returns the files that may be downloaded, once they exist."""
+
+    def accepted(self, document: Document, folder: JobFolder, settings: Settings) -> None:  # noqa: B027
+        """Called once the job is queued."""
+
+    def for_attempt(self, document: Document, settings: Settings) -> tuple[Document, tuple[Path, ...]]:
+        """Returns the document that the driver gets, and the roots under which it may read."""
+        return document, settings.data_root
 
     def resources(self, document: Document) -> Resources:
         return Resources(**document.get("resources", {}))

@@ -1,6 +1,5 @@
 """The kind `job`, which adapts one model."""
 
-from collections.abc import Sequence
 from pathlib import Path
 from typing import ClassVar
 
@@ -10,6 +9,7 @@ from dpl_core.spec.job import Job
 from dpl_core.store.files import read_json
 from dpl_core.store.folders import JobFolder
 from service.kinds.base import Kind
+from service.settings import Settings
 
 
 class JobKind(Kind):
@@ -20,9 +20,9 @@ class JobKind(Kind):
     mirror: ClassVar[str | None] = "workers.tracking.job:JobMirror"
     show_result = "service.cli.terminal:show_result"
 
-    def checked(self, submitted: Document, data_roots: Sequence[Path]) -> Document:
+    def checked(self, submitted: Document, settings: Settings) -> Document:
         job = resolve_job(submitted)
-        require_paths(job, data_roots)
+        require_paths(job, settings.data_root)
         return job.document()
 
     def artifacts(self, folder: JobFolder) -> list[Path]:

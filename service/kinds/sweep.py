@@ -1,6 +1,5 @@
 """The kind `sweep`, which runs many trials of one job."""
 
-from collections.abc import Sequence
 from pathlib import Path
 
 from dpl_core.data.check.paths import require_paths
@@ -14,6 +13,7 @@ from dpl_core.sweeps.formats import FORMATS
 from dpl_core.sweeps.trials import known_variants, resolve_sweep
 from service.kinds.base import Kind
 from service.kinds.job import job_outputs
+from service.settings import Settings
 from workers.attempt import Placement
 
 
@@ -25,10 +25,10 @@ class SweepKind(Kind):
     mirror = "workers.tracking.sweep:SweepMirror"
     show_result = "service.cli.terminal:show_table"
 
-    def checked(self, submitted: Document, data_roots: Sequence[Path]) -> Document:
+    def checked(self, submitted: Document, settings: Settings) -> Document:
         sweep = resolve_sweep(submitted)
         for trial, *_ in known_variants(sweep):
-            require_paths(trial.job, data_roots)
+            require_paths(trial.job, settings.data_root)
         return sweep.model_dump(mode="json")
 
     def artifacts(self, folder: JobFolder) -> list[Path]:

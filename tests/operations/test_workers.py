@@ -6,7 +6,7 @@ import pytest
 
 from dpl_core import load_model
 from dpl_core.model.predict import evaluate_model
-from dpl_core.spec.job import LabelledData
+from dpl_core.spec.data import LabelledData
 from tests.helpers import auto_job, dpl, finish, labelled, one_thread, scene_job, weight_digests, write_job
 
 pytestmark = pytest.mark.slow

@@ -3,34 +3,17 @@
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from importlib.metadata import version
 from itertools import groupby
 from pathlib import Path
 
-import mlflow
 import numpy as np
-from mlflow.models import ModelSignature
-from mlflow.types import ParamSchema, ParamSpec, Schema, TensorSpec
 
-import dpl_core
 from dpl_core.method.metrics import score, scored_indexes
 from dpl_core.store.events import Event
 from dpl_core.store.files import read_json
-from dpl_core.store.models import read_description
 from dpl_core.store.stages import PICTURE, RECORD
+from workers.tracking.model import save_pyfunc
 from workers.tracking.runs import RunMirror, log_result, loss_metrics, metric, params, upload_result
-
-MODEL_REQUIREMENTS = (
-    "imagecodecs",
-    "numpy",
-    "opencv-python-headless",
-    "pillow",
-    "pydantic",
-    "safetensors",
-    "tifffile",
-    "timm",
-    "torch",
-)
 
 
 @dataclass
@@ -66,7 +49,7 @@ class JobMirror(RunMirror):
             case "results_written":
                 upload_result(self.client, self.run_id, self.folder)
                 with tempfile.TemporaryDirectory() as scratch:
-                    _save_pyfunc(self.folder.model, Path(scratch, "model"))
+                    save_pyfunc(self.folder.model, Path(scratch, "model"))
                     self.client.log_artifacts(self.run_id, str(Path(scratch, "model")), "model")
 
     def _log_choices(self, event: Event) -> None:
@@ -105,20 +88,3 @@ class JobMirror(RunMirror):
             self.client.log_batch(run_id, metrics=metrics, params=params(record["recipe"]))
         self.client.set_tag(run_id, "dpl.cached", event["cached"])
         self.client.set_terminated(run_id, "FINISHED", end_time=int(event["time"] * 1000))
-
-
-def _save_pyfunc(model: Path, path: Path) -> None:
-    """Saves an MLflow model with `dpl_core` inside, so that it loads where dpl-service is not installed."""
-    pixel_type = np.dtype(read_description(model).input_type)
-    mlflow.pyfunc.save_model(
-        str(path),
-        loader_module="dpl_core.results.pyfunc",
-        data_path=str(model),
-        code_paths=[str(Path(dpl_core.__file__).parent)],
-        pip_requirements=[f"{name}=={version(name).partition('+')[0]}" for name in MODEL_REQUIREMENTS],
-        signature=ModelSignature(
-            inputs=Schema([TensorSpec(pixel_type, (-1, -1, -1, 3))]),
-            outputs=Schema([TensorSpec(np.dtype("uint8"), (-1, -1, -1))]),
-            params=ParamSchema([ParamSpec("dual", "boolean", False), ParamSpec("scale", "double", 0.0)]),
-        ),
-    )

@@ -12,7 +12,8 @@ from dpl_core.data.formats.intensity import FULL_SCALE, SampleRange, Scaling, ro
 from dpl_core.data.formats.listing import Roots
 from dpl_core.data.sets import HeldOutLabels, Images, Labels, SourceLabels, TargetLabels
 from dpl_core.errors import InputError
-from dpl_core.spec.job import Data, Job
+from dpl_core.spec.data import Data
+from dpl_core.spec.job import Job
 from dpl_core.spec.roles import ROLES
 
 CheckProgress = Callable[[str, int, int], None]  # Role, files done, files in all.

@@ -24,7 +24,7 @@ from dpl_core.data.formats.problems import Fault, Faults, FileError
 from dpl_core.data.formats.tables import read_table
 from dpl_core.data.sets import File, Images, Labels, joint_digest
 from dpl_core.errors import InputError
-from dpl_core.spec.job import Data
+from dpl_core.spec.data import Data
 
 Progress = Callable[[int, int], None]  # Files done, files in all.
 Kind = TypeVar("Kind", bound=Labels)

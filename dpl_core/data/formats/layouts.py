@@ -7,7 +7,7 @@ from pathlib import Path
 from dpl_core.data.formats.listing import Listing, Roots, list_pictures, require_inside, require_present
 from dpl_core.data.formats.pairing import stem_of
 from dpl_core.errors import PATH_ERRORS, InputError
-from dpl_core.spec.job import Data
+from dpl_core.spec.data import Data
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from dpl_core.data.formats.problems import EXAMPLES
 from dpl_core.limits import IGNORE
 from dpl_core.spec.cityscapes import CLASSES as CITYSCAPES_CLASSES
 from dpl_core.spec.cityscapes import ID_MAPS
-from dpl_core.spec.job import Data
+from dpl_core.spec.data import Data
 
 MAX_SUGGESTIONS = 300
 

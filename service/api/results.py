@@ -1,0 +1,5 @@
+"""The types of a finished job's `result`."""
+
+from typing import Any
+
+AnyResult = dict[str, Any]
