@@ -5,6 +5,7 @@ x-ours: &ours
   image: dpl-service:0.1.0
   pull_policy: never
   init: true
+  ulimits: {nofile: 65536}  # Docker's default of 1,024 open files is too few for Ray.
   restart: unless-stopped
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]

@@ -29,7 +29,7 @@ from dpl_core.spec.job import Job
 from dpl_core.store.folders import JobFolder
 from dpl_core.store.keys import with_inputs
 from dpl_core.tasks.inputs import load_predictors
-from dpl_core.training.devices import hardware_of, local_device, training_precision
+from dpl_core.training.devices import hardware_of, local_device
 from dpl_core.training.distributed import ProcessGroup
 from service.settings import load_settings
 
@@ -83,13 +83,18 @@ def models_of(run: JobRun) -> dict[str, TrainSegmenter]:
     plan = run.plan
     baselines = {name: stage.subject[0].model for name, stage in plan.baselines.items()}
     rounds = {f"round {number}": each.target_model for number, each in enumerate(plan.adaptation.rounds)}
-    return baselines | dict(list(rounds.items())[1:])
+    student = {"student": plan.student.model} if plan.student else {}
+    return baselines | dict(list(rounds.items())[1:]) | student
 
 
 @torch.inference_mode()
 def miou(run: JobRun, model: TrainSegmenter, truth: Labels, group: ProcessGroup) -> float:
-    classes, predictor = model.architecture.classes, Predictor(model, truth.images)
-    predictions = load_predictors(run.store, (predictor,), group.device, training_precision(group.device))
+    student = run.plan.student
+    images = (
+        replace(truth.images, size=student.job.size) if student and model is student.model else truth.images
+    )
+    classes, predictor = model.architecture.classes, Predictor(model, images)
+    predictions = load_predictors(run.store, (predictor,), group.device)
     confusion = np.zeros((classes, classes + 1), np.int64)
     for index in range(len(truth.images)):
         labels = truth.read(index)

@@ -1,6 +1,6 @@
 # One image for the API, MLflow and every Ray node. From the repository's root:
 #   docker build -f deploy/Dockerfile -t dpl-service:0.1.0 .
-# PyPI's torch brings its own CUDA libraries, so a node needs only the NVIDIA driver and container toolkit.
+# PyPI's torch brings its own CUDA libraries, so a node needs only NVIDIA's driver (580 or later) and container toolkit.
 FROM python:3.11-slim
 
 # KubeRay's probes call wget.
@@ -19,6 +19,8 @@ ENV DPL_LOG_FORMAT=json
 ENV HF_HOME=/var/lib/dpl/hub
 ENV HF_HUB_DISABLE_TELEMETRY=1
 ENV HF_HUB_DISABLE_UPDATE_CHECK=1
+# GKE mounts the NVIDIA driver here.
+ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64
 ENV MLFLOW_DISABLE_TELEMETRY=true
 ENV MLFLOW_ENABLE_AI_GATEWAY=false
 ENV MLFLOW_MODEL_CATALOG_URI=""

@@ -1,13 +1,37 @@
-"""Repeats an action beside the main work, and times how long something has not changed."""
+"""Runs work in threads beside the main work, and times how long something has not changed."""
 
 import logging
+import os
 import threading
 import time
-from collections.abc import Callable, Hashable, Iterator
+from collections import deque
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 logger = logging.getLogger(__name__)
+
+Item = TypeVar("Item")
+Outcome = TypeVar("Outcome")
+
+THREADS = min(4, os.cpu_count() or 1)
+
+
+def pipelined(work: Callable[[Item], Outcome], items: Iterable[Item]) -> Iterator[Outcome]:
+    """Maps `work` over the items in order, a few items ahead. The caller's thread produces the items.
+
+    So reading can run ahead of a network, and writing behind it.
+    """
+    with ThreadPoolExecutor(THREADS) as pool:
+        pending: deque[Future[Outcome]] = deque()
+        for item in items:
+            pending.append(pool.submit(work, item))
+            if len(pending) > THREADS:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
 
 
 @contextmanager

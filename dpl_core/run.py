@@ -9,7 +9,7 @@ import os
 import shutil
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 
@@ -18,19 +18,21 @@ from dpl_core.data.check.job import CheckProgress, JobData
 from dpl_core.data.check.manifest import fixed_data
 from dpl_core.data.formats.listing import Roots
 from dpl_core.errors import InputError
-from dpl_core.networks.weights import require_fitting_weights
-from dpl_core.plan.compile import Plan
+from dpl_core.networks.weights import require_fitting_weights, require_usable_student
+from dpl_core.plan.compile import Plan, compile_plan
 from dpl_core.plan.costs import share_stored
 from dpl_core.plan.hardware import Hardware
 from dpl_core.plan.resolve import resolve_plan
 from dpl_core.report.outputs import write_outputs
 from dpl_core.report.scores import Result
+from dpl_core.report.selection import select
 from dpl_core.spec.job import Job
 from dpl_core.store.folders import JobFolder
 from dpl_core.store.keys import Stage
 from dpl_core.store.leases import require_lease
 from dpl_core.store.pins import mark_finished, pin
 from dpl_core.store.stages import Store
+from dpl_core.tasks.dry_run import dry_run
 from dpl_core.tasks.progress import SECONDS_BETWEEN_EVENTS, RunProgress
 from dpl_core.tasks.runner import run_stages
 from dpl_core.training.checkpoints import CheckpointInterval
@@ -52,6 +54,21 @@ class JobRun:
     plan: Plan
     store: Store
     folder: JobFolder
+    defers_student: bool = False
+
+    @property
+    def stages(self) -> Sequence[Stage]:
+        return self.plan.before_student if self.defers_student else self.plan.stages
+
+    def trained(self, train: Callable[["JobRun"], None]) -> "JobRun":
+        """Has `train` complete the `stages`. A student waits until it is known which round is delivered."""
+        run, plan = self, self.plan
+        if plan.student and (plan.guard_labels or plan.data.validation):
+            train(replace(self, defers_student=True))
+            run = replace(self, plan=compile_plan(plan.job, plan.data, select(plan, self.store).round))
+            pin(self.store, self.folder.path, run.plan.stages)
+        train(run)
+        return run
 
     def complete(self, stages: Sequence[Stage], start_workers: Callable[[Sequence[Stage]], None]) -> None:
         """Gets the stages into the store. While another job computes the next one, this one has no workers.
@@ -62,7 +79,7 @@ class JobRun:
         stages = [stage for stage in self.plan.stages if stage.key in keys]  # In the plan's order.
         while stage := next((stage for stage in stages if not self.store.has(stage)), None):
             require_lease(self.folder.lease)
-            lease = self.store.lease(stage, self._owner)
+            lease = self.store.lease(stage, self._lease_owner)
             if lease.acquire(expired=unrenewed.seconds((stage, lease.renewed_at())) > EXPIRY_SECONDS):
                 with lease.renewing():
                     start_workers(stages)
@@ -85,16 +102,24 @@ class JobRun:
             precision = str(training_precision(group.device)).removeprefix("torch.")
             logger.info("Training on %s in %s, with %d worker(s)", device, precision, group.world_size)
             emit("device", device=device, precision=precision, workers=group.world_size)
+
+        def announce(stage: Stage) -> None:
+            if group.is_main:
+                self.report_wait(f"trying {stage.name} on the GPU")
+
+        fit_of = dry_run(
+            self.plan, [stage for stage in missing if stage in stages], self.store, group, announce
+        )
         cached = {stage.key for stage in self.plan.stages} - {stage.key for stage in missing}
         earlier = (event for _, event in events.read()) if group.is_main else ()
         run = RunProgress(emit, self.plan.stages, cached, earlier)
         interval = CheckpointInterval(job.checkpoint_seconds, job.checkpoint_steps)
-        run_stages(stages, self.store, group, interval, run, self._owner)
+        run_stages(stages, self.store, group, interval, run, self._lease_owner, fit_of)
 
-    def conclude(self) -> Result:
+    def conclude(self, owner: str | None = None) -> Result:
         """Writes the model, scores and report, once every stage is in the store."""
         self.folder.events.report_progress("results", 1.0)
-        result = write_outputs(self.plan, self.store, self.folder)
+        result = write_outputs(self.plan, self.store, self.folder, owner)
         self.folder.events.append("results_written")
         mark_finished(self.store, self.folder.path)
         logger.info("%s", result["verdict"])
@@ -106,7 +131,7 @@ class JobRun:
         self.folder.events.report_progress(reason, fraction, waiting=True)
 
     @property
-    def _owner(self) -> str:
+    def _lease_owner(self) -> str:
         """Stage leases belong to the job, so a new attempt takes over those of a dead one without waiting."""
         return hashlib.sha256(os.fsencode(self.folder.path)).hexdigest()
 
@@ -118,6 +143,7 @@ def run_job(
     hardware: Callable[[], Hardware],
     train: Callable[[JobRun], None],
     roots: Roots = None,
+    owner: str | None = None,
 ) -> Result:
     """Runs a job. `hardware` describes a worker, for `auto`; `train` is `train_here` or `train_on_ray`."""
     is_new = not folder.manifests.exists()
@@ -127,13 +153,12 @@ def run_job(
         if is_new:  # It has not begun, so the user may mend its files.
             shutil.rmtree(folder.manifests, ignore_errors=True)
         raise
-    train(run)
-    return run.conclude()
+    return run.trained(train).conclude(owner)
 
 
 def train_here(group: ProcessGroup, run: JobRun) -> None:
     """Completes a job's stages in this process."""
-    run.complete(run.plan.stages, lambda stages: run.compute(group, stages))
+    run.complete(run.stages, lambda stages: run.compute(group, stages))
 
 
 def plan_job(
@@ -147,6 +172,8 @@ def plan_job(
     if choices:
         folder.events.append("settled", settings=plan.job.given_settings(), choices=choices)
     require_fitting_weights(plan.job)
+    if plan.student:
+        require_usable_student(plan.student.job)
     folder.path.mkdir(parents=True, exist_ok=True)
     pin(store, folder.path, plan.stages)
     folder.events.append("planned", stages=len(plan.stages), cached=sum(map(store.has, plan.stages)))

@@ -105,7 +105,7 @@ def finish(document, folder, hardware=TWO_CORES):
 
     result = run_job(resolve_job(document), store, out, lambda: hardware, train)
     shutil.rmtree(out.manifests)
-    return Run(plans[0], store, out, result)
+    return Run(plans[-1], store, out, result)
 
 
 def copy_of_store(run, folder):

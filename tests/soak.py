@@ -41,7 +41,7 @@ def let_jobs_get_further(service, ids):
 def soak(seed, folder):
     chance, scenes, seen = random.Random(seed), folder / "scenes", set()
     write_scenes(scenes, train=7, test=5, size=(121, 83))
-    steps = dict.fromkeys(("source", "translator", "pretrain", "warmup", "dpit", "round"), 60)
+    steps = dict.fromkeys(("source", "translator", "pretrain", "warmup", "dpit", "round"), 100)
     settings = {"steps": steps, "checkpoint_steps": 10, "resources": {"cpus": 1, "side_by_side": False}}
     documents = [scene_job(scenes, seed=number, **settings) for number in range(JOBS)]
     with ExitStack() as stack:

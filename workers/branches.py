@@ -23,7 +23,7 @@ ANSWER_SECONDS = 10  # Without a controller, the paths train in turn.
 
 def train_on_ray(attempt: Attempt, run: JobRun) -> None:
     """Completes all of a job's stages through `complete_on_ray`, which starts the Ray Train workers."""
-    stages = run.plan.stages
+    stages = run.stages
     side_by_side = attempt.side_by_side and run.plan.job.resources.side_by_side
     for pair in _independent_paths(run.plan) if side_by_side else ():
         if not any(map(run.store.has, pair)):

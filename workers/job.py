@@ -30,7 +30,7 @@ def drive_job(attempt: Attempt) -> None:
     require_paths_on_this_node(job, attempt)
     hardware = partial(hardware_on_ray, attempt, job.resources.workers)
     train = partial(train_on_ray, attempt)
-    run_job(job, attempt.store, attempt.job_folder, hardware, train, attempt.data_roots)
+    run_job(job, attempt.store, attempt.job_folder, hardware, train, attempt.data_roots, attempt.owner)
 
 
 def drive_plan(attempt: Attempt) -> None:

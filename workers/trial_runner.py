@@ -96,16 +96,19 @@ class TrialRunner:
     def _validate(self, record: Record, run: JobRun, number: int) -> float:
         """Returns the best validation score up to a round. No test label is read on the way."""
         stages = [evaluations["validation"] for evaluations in run.plan.rounds[: number + 1]]
-        # After the last round, the same workers embed the images, which spares starting new ones for that.
-        wanted = with_inputs([*stages, run.plan.embedding] if len(stages) == len(run.plan.rounds) else stages)
+        # After the last round, the same workers do the small stages that remain, which spares a new start.
+        rest = [run.plan.embedding, run.plan.timing] if len(stages) == len(run.plan.rounds) else []
+        wanted = with_inputs([*stages, *rest])
         with_retries(self.attempt, run.folder, partial(complete_on_ray, run, self.attempt, wanted))
         scores = [score_of(run.plan, self.attempt.store, stage)["miou"] for stage in stages]
         self.folder.update(record.id, validation=scores)
         return max(scores)
 
     def _conclude(self, record: Record, run: JobRun) -> None:
-        with_retries(self.attempt, run.folder, partial(complete_on_ray, run, self.attempt, run.plan.stages))
-        with_retries(self.attempt, run.folder, run.conclude)
+        def train(part: JobRun) -> None:
+            complete_on_ray(part, self.attempt, part.stages)
+
+        with_retries(self.attempt, run.folder, lambda: run.trained(train).conclude(self.attempt.owner))
         self.folder.update(record.id, state="succeeded")
 
 

@@ -17,6 +17,17 @@ spec:
         fsGroup: 1000
         fsGroupChangePolicy: OnRootMismatch
         seccompProfile: {type: RuntimeDefault}
+      initContainers:
+        # `fsGroup` does not apply to ReadWriteMany volumes, so user 1000 could not write a new one.
+        - name: own-home
+          image: dpl-service
+          command: [sh, -c, '[ "$(stat -c %u /var/lib/dpl)" = 1000 ] || chown 1000:1000 /var/lib/dpl']
+          securityContext:
+            runAsNonRoot: false
+            runAsUser: 0
+            allowPrivilegeEscalation: false
+            capabilities: {drop: [ALL], add: [CHOWN]}
+          volumeMounts: [{name: home, mountPath: /var/lib/dpl}]
       containers:
         - name: api
           image: dpl-service

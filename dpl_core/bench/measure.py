@@ -15,7 +15,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from dpl_core.bench.pairs import Pair, Workbench
 from dpl_core.spec.documents import Document
-from dpl_core.training.devices import cudnn_benchmark, hardware_of, training_precision
+from dpl_core.training.devices import cudnn_benchmark, device_name, training_precision
 
 PARTS = ("segmenter", "translator", "labelling", "translation")
 SIDES = ("plain", "tuned")
@@ -26,9 +26,8 @@ def run_bench(
 ) -> Document:
     precision = training_precision(device)
     rates = {each: matrix_rate(device, each) for each in {torch.float32, precision}}
-    name = torch.cuda.get_device_name(device) if device.type == "cuda" else None
     report: Document = {
-        "hardware": name or str(hardware_of(device, torch.get_num_threads())),
+        "hardware": device_name(device),
         "precision": str(precision).removeprefix("torch."),
         "torch": torch.__version__,
         "repeats": repeats,

@@ -11,16 +11,24 @@ FAKE, REAL = 0.0, 1.0
 
 
 def segmentation_loss(
-    logits: Tensor, labels: Tensor, class_weights: Tensor | None = None, pixel_weights: Tensor | float = 1.0
+    logits: Tensor,
+    labels: Tensor,
+    class_weights: Tensor | None = None,
+    pixel_weights: Tensor | float = 1.0,
+    whole: Tensor | None = None,
 ) -> Tensor:
     """Eq. 3: the mean cross-entropy of logits [N, C, H, W] over the labelled pixels of [N, H, W], or 0.
 
     `pixel_weights` scale the pixels' losses but, unlike `class_weights`, not the mean's denominator.
+    If these crops are a part of a batch, `whole` has all its labels, so that the parts' mean is its loss.
     """
-    labels, labelled = labels.long(), labels != IGNORE
-    losses = F.cross_entropy(logits.float(), labels, class_weights, ignore_index=IGNORE, reduction="none")
-    weights = labelled if class_weights is None else class_weights[labels * labelled] * labelled
-    return (losses * pixel_weights).sum() / weights.sum().clamp(min=1)
+    losses = F.cross_entropy(
+        logits.float(), labels.long(), class_weights, ignore_index=IGNORE, reduction="none"
+    )
+    whole = labels if whole is None else whole
+    labelled = whole != IGNORE
+    weights = labelled if class_weights is None else class_weights[whole.long() * labelled] * labelled
+    return (losses * pixel_weights).sum() / weights.sum().clamp(min=1) * (len(whole) / len(labels))
 
 
 def domain_loss(logits: Tensor, domain: float) -> Tensor:

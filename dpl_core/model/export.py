@@ -5,28 +5,56 @@ import json
 import logging
 import math
 import warnings
+from collections.abc import Iterable
 from contextlib import redirect_stdout
 from dataclasses import replace
 from pathlib import Path
+from typing import Any, NamedTuple
 
+import numpy as np
 import onnx
 import onnxruntime
 import torch
+from onnxscript import opset18 as op
+from onnxscript.function_libs.torch_lib.ops.nn import aten_gelu
 
 from dpl_core.data.formats.images import MIN_SIDE
 from dpl_core.data.formats.intensity import FULL_SCALE, Scaling
+from dpl_core.data.formats.listing import Listing
+from dpl_core.data.pictures import examples
 from dpl_core.errors import WorkError
+from dpl_core.method.metrics import confusion_matrix, mean_iou, overlaps
 from dpl_core.model.load import Model
+from dpl_core.model.predict import images_to_predict
+from dpl_core.model.quantise import quantise
 from dpl_core.store.files import replacing
+from dpl_core.store.folders import JobFolder
 from dpl_core.store.models import Description
 
 OPSET = 18  # This is the first opset whose Resize antialiases.
-# `_verify` tests on blurred noise, where far more pixels are near a tie than in photos.
-MIN_AGREEMENT = 0.98
+MIN_AGREEMENT, MIN_INT8_AGREEMENT = 98, 90  # Percentages of pixels. Below these, the export is broken.
+MOST_IMAGES = 20
+NOISE_SIZE = (517, 301)
 
 
-def export_onnx(model: Model, path: Path) -> None:
+class Agreement(NamedTuple):
+    """How closely an exported graph follows its model, in percent."""
+
+    images: int  # The number of real images compared. 0 means that a generated one stood in for them.
+    pixels: float
+    miou: float  # With the model's masks as the truth.
+
+
+def export_onnx(model: Model, path: Path, *, int8: bool = False, images: Path | None = None) -> Agreement:
+    """Checks the graph on `images`, by default the samples that the job left beside the model's folder."""
+    model = replace(model, precision=torch.float32)
+    samples = JobFolder(model.folder.absolute().parent).samples
+    listing = (
+        images_to_predict(images or samples) if images or any(samples.glob("*")) else Listing(samples, [])
+    )
     network = _network(model)
+    if int8:
+        quantise(network)
     before, after = (
         _parse(text, network) for text in (_preprocessing(model.description, model.scaling), _POSTPROCESSING)
     )
@@ -38,26 +66,47 @@ def export_onnx(model: Model, path: Path) -> None:
     graph.doc_string = "RGB images [N, H, W, 3] to class indexes [N, H, W]; the names are in `classes`."
     with replacing(path) as draft:
         onnx.save(graph, draft, format="protobuf")
-        _verify(model, draft)
+        session = onnxruntime.InferenceSession(draft, providers=["CPUExecutionProvider"])
+        # Tracing can fix the example's size in a graph, so an odd size is tried as well as the real ones.
+        noise = _agreement(_as_if_trained_on(model, NOISE_SIZE), session, [_noise(model)])
+        agreement = noise._replace(images=0)
+        if names := [listing.names[index] for index in examples(len(listing.names), MOST_IMAGES)]:
+            agreement = _agreement(model, session, (model.read(listing.folder / name) for name in names))
+        worst = agreement.pixels if int8 else min(agreement.pixels, noise.pixels)
+        if worst < (MIN_INT8_AGREEMENT if int8 else MIN_AGREEMENT):
+            remedy = "; export it without --int8" * int8
+            raise WorkError(
+                f"the exported graph agrees with the model on only {worst:.1f}% of the pixels{remedy}"
+            )
+    return agreement
 
 
 def _network(model: Model) -> onnx.ModelProto:
+    width, height = model.description.attention_window or (0, 0)  # The example must need several windows.
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     free = torch.export.Dim.DYNAMIC
     with warnings.catch_warnings(action="ignore"), redirect_stdout(io.StringIO()):
         program = torch.onnx.export(
             model.segmenter,
-            (torch.zeros(2, 3, 163, 227),),
+            (torch.zeros(2, 3, 163 + height, 227 + width),),
             input_names=["unit_images"],
             output_names=["logits"],
             dynamic_shapes=({0: free, 2: free, 3: free},),
             opset_version=OPSET,
+            custom_translation_table={torch.ops.aten.gelu.default: _gelu},
         )
     assert program
     network = program.model_proto
     for node in network.graph.node:
         del node.metadata_props[:]  # Stack traces, with the paths of the exporting machine.
     return network
+
+
+def _gelu(values: Any, approximate: str = "none") -> Any:
+    """Spells GELU in the order that ONNX Runtime fuses into one kernel. The exporter's own stays five."""
+    if approximate != "none":
+        return aten_gelu(values, approximate)
+    return op.Mul(op.Mul(values, op.Add(op.Erf(op.Div(values, math.sqrt(2))), 1.0)), 0.5)
 
 
 def _parse(graph: str, like: onnx.ModelProto) -> onnx.ModelProto:
@@ -123,19 +172,29 @@ _POSTPROCESSING = """
     }"""
 
 
-def _verify(model: Model, path: Path) -> None:
-    """Compares the graph with the model at a new size, since tracing can fix the example's size in it."""
+def _agreement(model: Model, session: Any, images: Iterable[np.ndarray]) -> Agreement:
+    classes, count = len(model.classes), 0
+    confusion = np.zeros((classes, classes + 1), np.int64)
+    for image in images:
+        [[exported]] = session.run(None, {"images": image[None].astype(model.description.input_type)})
+        confusion += confusion_matrix(model.predict(image), exported, classes)
+        count += 1
+    miou = mean_iou(overlaps(confusion), range(classes))
+    return Agreement(count, float(100 * confusion.trace() / confusion.sum()), float(miou))
+
+
+def _noise(model: Model) -> np.ndarray:
+    """Returns blurred noise in the model's range. Far more of its pixels are near a tie than of a photo's."""
     description = model.description
     black, white = model.scaling.limits if description.white_level else (0, 255)
     noise = torch.rand(1, 3, 6, 9, generator=torch.Generator().manual_seed(0))
-    smooth = torch.nn.functional.interpolate(noise, (301, 517), mode="bilinear").permute(0, 2, 3, 1).numpy()
-    images = black + smooth * (white - black)
-    if not description.float_samples:
-        images = images.clip(0, FULL_SCALE)
-    images = images.astype(description.input_type)
-    # The test image may be far larger than the model's own, and is no mosaic.
-    model = replace(model, description=description.model_copy(update={"largest_image": (517, 301)}))
-    session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
-    agreement = (session.run(None, {"images": images})[0][0] == model.predict(images[0])).mean()
-    if agreement < MIN_AGREEMENT:
-        raise WorkError(f"the exported graph agrees with the model on only {agreement:.1%} of the pixels")
+    smooth = (
+        torch.nn.functional.interpolate(noise, NOISE_SIZE[::-1], mode="bilinear")[0].permute(1, 2, 0).numpy()
+    )
+    image = black + smooth * (white - black)
+    return (image if description.float_samples else image.clip(0, FULL_SCALE)).astype(description.input_type)
+
+
+def _as_if_trained_on(model: Model, size: tuple[int, int]) -> Model:
+    """An image of this size may be far larger than the model's own, and would be taken for a mosaic."""
+    return replace(model, description=model.description.model_copy(update={"largest_image": size}))

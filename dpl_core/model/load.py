@@ -2,6 +2,7 @@
 
 import math
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
@@ -15,10 +16,10 @@ from dpl_core.data.formats.intensity import Scaling, sample_range, scaling_probl
 from dpl_core.data.formats.problems import FileError
 from dpl_core.data.tiles import may_be_mosaic
 from dpl_core.errors import PATH_ERRORS, InputError
-from dpl_core.networks.building import build_generator, build_segmenter
-from dpl_core.networks.inference import Prediction, classify, segment, translate
+from dpl_core.networks.building import build_generator
+from dpl_core.networks.inference import Prediction, Segment, classify, quick_logits, translate
 from dpl_core.networks.segmenter import Segmenter
-from dpl_core.networks.weights import Network, frozen, load_weights
+from dpl_core.networks.weights import Network, frozen, load_segmenter, load_weights
 from dpl_core.store.models import (
     GENERATOR_FILE,
     SEGMENTER_FILE,
@@ -27,7 +28,8 @@ from dpl_core.store.models import (
     SecondPath,
     read_description,
 )
-from dpl_core.training.devices import local_device
+from dpl_core.training.devices import local_device, training_precision
+from dpl_core.training.nvidia import gpu_problem
 
 MOSAIC_AREA_OF_WORKING_SIZE = 256  # For a model that does not know its target images' size.
 
@@ -37,6 +39,7 @@ class Model:
     folder: Path
     description: Description
     device: torch.device
+    precision: torch.dtype = torch.float32  # Of a transformer's blocks. All else runs in float32.
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -59,14 +62,17 @@ class Model:
         pixels = self.pixels_of(image)
         return classify(self.predictions(pixels, dual=dual, scale=scale), size_of(pixels))
 
+    def read(self, path: Path) -> np.ndarray:
+        """Returns the samples of an image file that the model takes, as [H, W, 3] in the file's own range."""
+        try:
+            return read_image(path)
+        except FileError as error:
+            raise InputError(error.explain(path)) from None
+
     def pixels_of(self, image: np.ndarray | str | os.PathLike[str]) -> np.ndarray:
         """Reads an image, and scales its samples as the target's were in training."""
         if isinstance(image, str | os.PathLike):
-            name = str(image)
-            try:
-                pixels = read_image(Path(image))
-            except FileError as error:
-                raise InputError(error.explain(Path(image))) from None
+            name, pixels = str(image), self.read(image if isinstance(image, Path) else Path(image))
         else:
             name, pixels = "the image", _checked_array(image)
         if problem := scaling_problem(sample_range(pixels), self.scaling):
@@ -84,16 +90,16 @@ class Model:
         else:
             raise InputError(f"scale: {scale} is not above 0 and at most 4")
         pixels = resize_image(pixels, size)
-        target_path = partial(segment, self.segmenter, self.device, white_level)
+        target_path = Segment(partial(quick_logits, self.segmenter, self.precision), self.device, white_level)
         if not dual:
             return [Prediction(pixels, target_path)]
         second_path = self.require_second_path()
-        translated = translate(self._generator, white_level, pixels)
+        translated = translate(self._generator, white_level, [pixels])[0]
         return [
             Prediction(pixels, target_path, second_path.target_weight),
             Prediction(
                 translated,
-                partial(segment, self._source_segmenter, self.device, None),
+                Segment(partial(quick_logits, self._source_segmenter, self.precision), self.device, None),
                 1 - second_path.target_weight,
             ),
         ]
@@ -123,20 +129,21 @@ class Model:
 
     @cached_property
     def segmenter(self) -> Segmenter:
-        return self._load(build_segmenter(self.description.architecture), SEGMENTER_FILE)
+        return self._load(partial(load_segmenter, self.description.architecture), SEGMENTER_FILE)
 
     @cached_property
     def _source_segmenter(self) -> Segmenter:
-        return self._load(build_segmenter(self.description.architecture), SOURCE_SEGMENTER_FILE)
+        return self._load(partial(load_segmenter, self.description.architecture), SOURCE_SEGMENTER_FILE)
 
     @cached_property
     def _generator(self) -> torch.nn.Module:
         second_path = self.require_second_path()
-        return self._load(build_generator(second_path.generator, second_path.generator_width), GENERATOR_FILE)
+        generator = build_generator(second_path.generator, second_path.generator_width)
+        return self._load(partial(load_weights, generator), GENERATOR_FILE)
 
-    def _load(self, network: Network, name: str) -> Network:
+    def _load(self, load: Callable[[Path], Network], name: str) -> Network:
         try:
-            return frozen(load_weights(network, self.folder / name), self.device)
+            return frozen(load(self.folder / name), self.device)
         except (*PATH_ERRORS, SafetensorError, RuntimeError) as error:
             cause = str(error).partition("\n")[0]
             raise InputError(
@@ -149,7 +156,8 @@ def load_model(folder: str | os.PathLike[str], device: str = "auto") -> Model:
     description = read_description(Path(folder))
     if not description.head_trained:
         raise InputError(f"{folder} has no trained head, so it serves only as a job's segmenter.weights")
-    model = Model(Path(folder), description, local_device(device))
+    found = local_device("cpu" if device == "auto" and gpu_problem() else device)
+    model = Model(Path(folder), description, found, training_precision(found))
     _ = model.segmenter  # Damaged weights should show now, not at the first image.
     return model
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from dpl_core.background import pipelined
 from dpl_core.data.check.survey import Progress, survey
 from dpl_core.data.formats.images import size_of
 from dpl_core.data.formats.intensity import scaling_problem
@@ -19,7 +20,7 @@ from dpl_core.data.sets import HeldOutLabels
 from dpl_core.errors import InputError
 from dpl_core.method.metrics import confusion_matrix, score, scored_indexes
 from dpl_core.model.load import Model
-from dpl_core.networks.inference import Prediction, classify
+from dpl_core.networks.inference import Prediction, classify, predicted_in_batches
 from dpl_core.spec.data import LabelledData
 from dpl_core.spec.job import require_classes
 from dpl_core.store.files import replacing
@@ -71,19 +72,30 @@ def write_masks(
     scale: float | None = None,
 ) -> Iterator[str | None]:
     """Yields for each image, in order, None once its mask is whole at `mask_path`, or why it has none."""
-    for name in images.names:
+
+    def read(name: str) -> tuple[tuple[str, np.ndarray | str], list[Prediction]]:
         try:
             pixels, predictions = _predictions(model, images.folder / name, dual, scale)
         except InputError as error:
-            yield str(error)
-            continue
-        labels = classify(predictions, size_of(pixels))
+            return (name, str(error)), []
+        return (name, pixels), predictions
+
+    def write(outcome: tuple[str, np.ndarray, np.ndarray] | str) -> str | None:
+        if isinstance(outcome, str):
+            return outcome
+        name, pixels, labels = outcome
         if overlays:
             _write(
                 mask_path(overlays, name), overlay(viewable(pixels, model.description.white_level), labels)
             )
         _write(mask_path(out, name), labels)
-        yield None
+        return None
+
+    outcomes = (
+        pixels if isinstance(pixels, str) else (name, pixels, classify(predictions, size_of(pixels)))
+        for (name, pixels), predictions in predicted_in_batches(pipelined(read, images.names), model.device)
+    )
+    yield from pipelined(write, outcomes)
 
 
 @torch.inference_mode()
@@ -121,9 +133,13 @@ def evaluate_model(
 
     truth = found.labels(HeldOutLabels, model.scaling)
     confusion = np.zeros((len(classes), len(classes) + 1), np.int64)
-    for index, file in enumerate(truth.images.files):
-        labels = truth.read(index)
-        _, predictions = _predictions(model, truth.images.folder / file.name, dual, scale)
+
+    def read(index: int) -> tuple[np.ndarray, list[Prediction]]:
+        path = truth.images.folder / truth.images.files[index].name
+        return truth.read(index), _predictions(model, path, dual, scale)[1]
+
+    loaded = pipelined(read, range(len(truth.files)))
+    for index, (labels, predictions) in enumerate(predicted_in_batches(loaded, model.device)):
         confusion += confusion_matrix(labels, classify(predictions, size_of(labels)), len(classes))
         progress(len(truth.files) + index + 1, 2 * len(truth.files))
     return {

@@ -1,16 +1,24 @@
 """Runs networks on images of any size, in bounded memory."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import groupby, islice
+from typing import TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from dpl_core.data.formats.images import size_of, to_unit_range
-from dpl_core.data.tiles import Box, tiles
+from dpl_core.data.tiles import WHOLE_PIXELS, Box, tiles
 from dpl_core.method.labels import fuse
+from dpl_core.networks.kernels import quick_features
+from dpl_core.networks.segmenter import Segmenter, TransformerSegmenter
 
+Item = TypeVar("Item")
+
+BATCH_PIXELS = 2 * WHOLE_PIXELS  # Read by a GPU at once.
 BLOCK_VALUES = 2**23  # Upsampled probabilities held at once.
 
 
@@ -29,20 +37,79 @@ def as_batch(pixels: np.ndarray, white_level: int | None, device: torch.device) 
     return images.to(device)
 
 
-def segment(
-    segmenter: Callable[[Tensor], Tensor], device: torch.device, white_level: int | None, pixels: np.ndarray
-) -> Tensor:
-    return segmenter(as_batch(pixels, white_level, device))[0].float()
+@dataclass(frozen=True)
+class Segment:
+    """Maps [H, W, 3] integers to a network's [C, h, w] logits."""
+
+    network: Callable[[Tensor], Tensor]
+    device: torch.device
+    white_level: int | None
+    takes_batches: bool = True
+
+    def __call__(self, pixels: np.ndarray) -> Tensor:
+        return self.batch([pixels])[0]
+
+    def batch(self, images: Sequence[np.ndarray]) -> Tensor:
+        return self.network(_stacked(images, self.white_level, self.device)).float()
 
 
-def translate(generator: nn.Module, white_level: int | None, pixels: np.ndarray) -> np.ndarray:
-    """Translates an image tile by tile, and returns [H, W, 3] uint8."""
-    translated, device = np.empty(pixels.shape, np.uint8), next(generator.parameters()).device
-    for (rows, row_context), (columns, column_context) in tiles(size_of(pixels)):
-        images = generator(as_batch(pixels[row_context, column_context], white_level, device))
-        tile = (images[0].permute(1, 2, 0).clamp(0, 1) * 255).round().byte().cpu().numpy()
-        translated[rows, columns] = tile[_within(rows, row_context), _within(columns, column_context)]
+def quick_logits(segmenter: Segmenter, precision: torch.dtype, images: Tensor) -> Tensor:
+    """Runs a transformer's blocks in `precision`, and everything else in the caller's."""
+    if not isinstance(segmenter, TransformerSegmenter):
+        return segmenter(images)
+    return segmenter(images, quick_features(segmenter, precision, images).float())
+
+
+def batches_of(
+    items: Iterable[Item], pixels: Callable[[Item], np.ndarray], device: torch.device
+) -> Iterator[list[Item]]:
+    """Groups neighbouring items whose images have one shape. On a CPU, each is taken alone."""
+    for (height, width), alike in groupby(items, lambda item: pixels(item).shape[:2]):
+        fits = device.type != "cpu" and height * width <= WHOLE_PIXELS
+        while batch := list(islice(alike, BATCH_PIXELS // (height * width) if fits else 1)):
+            yield batch
+
+
+def predicted_in_batches(
+    items: Iterable[tuple[Item, list[Prediction]]], device: torch.device
+) -> Iterator[tuple[Item, list[Prediction]]]:
+    """Passes on each item with its predictions, whose logits it computes for several images at once."""
+    for batch in batches_of(items, lambda item: item[1][0].pixels if item[1] else np.empty((1, 1)), device):
+        paths = [_computed(same_path) for same_path in zip(*(each for _, each in batch), strict=True)]
+        yield from ((item, [path[place] for path in paths]) for place, (item, _) in enumerate(batch))
+
+
+def _computed(predictions: Sequence[Prediction]) -> Sequence[Prediction]:
+    segment = predictions[0].logits
+    if len(predictions) == 1 or not (isinstance(segment, Segment) and segment.takes_batches):
+        return predictions
+    logits = segment.batch([each.pixels for each in predictions])
+    return [
+        replace(each, logits=partial(_constant, maps)) for each, maps in zip(predictions, logits, strict=True)
+    ]
+
+
+def _constant(logits: Tensor, _: np.ndarray) -> Tensor:
+    return logits
+
+
+def translate(generator: nn.Module, white_level: int | None, images: Sequence[np.ndarray]) -> np.ndarray:
+    """Translates images of one size tile by tile, and returns [N, H, W, 3] uint8."""
+    translated, device = (
+        np.empty((len(images), *images[0].shape), np.uint8),
+        next(generator.parameters()).device,
+    )
+    for (rows, row_context), (columns, column_context) in tiles(size_of(images[0])):
+        outputs = generator(
+            _stacked([each[row_context, column_context] for each in images], white_level, device)
+        )
+        tile = (outputs.permute(0, 2, 3, 1).clamp(0, 1) * 255).round().byte().cpu().numpy()
+        translated[:, rows, columns] = tile[:, _within(rows, row_context), _within(columns, column_context)]
     return translated
+
+
+def _stacked(images: Sequence[np.ndarray], white_level: int | None, device: torch.device) -> Tensor:
+    return torch.cat([as_batch(each, white_level, device) for each in images])
 
 
 def probability_blocks(

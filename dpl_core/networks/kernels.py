@@ -9,6 +9,8 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from dpl_core.networks.segmenter import TransformerSegmenter
+
 QUERIES = 1024  # Attended at once, so that the scores of a large image stay small.
 
 
@@ -29,6 +31,13 @@ class OneDnnKernels(TorchFunctionMode):
             if func is not F.linear and mixed:
                 return _attention(*args)
         return func(*args, **kwargs)
+
+
+def quick_features(segmenter: TransformerSegmenter, precision: torch.dtype, images: Tensor) -> Tensor:
+    """Encodes images for inference. Under mixed precision the features are float16, as they are cached."""
+    mixed = precision != torch.float32
+    with torch.autocast(images.device.type, precision if mixed else None, enabled=mixed), OneDnnKernels():
+        return segmenter.encode(images).to(torch.float16 if mixed else torch.float32)
 
 
 def _is_plain(args: Sequence[Any], kwargs: dict[str, Any]) -> bool:

@@ -1,5 +1,7 @@
 """Segmenters on timm backbones. Each maps RGB [N, 3, H, W] in [0, 1] to logits on a grid over the image."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import timm
@@ -8,6 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from dpl_core.networks.heads import OUTPUT_STRIDE, DetailHead, PyramidHead
+from dpl_core.networks.windows import encode_in_windows
 from dpl_core.spec.architecture import Architecture
 from dpl_core.spec.settings import Training
 
@@ -60,6 +63,7 @@ class TransformerSegmenter(Segmenter):
         depth = len(backbone.blocks)
         self.taps = sorted({depth // 2 - 1, 3 * depth // 4 - 1, depth - 1})
         self.patch: int = backbone.patch_embed.patch_size[0]
+        self.window = architecture.attention_window
         self.head = DetailHead(
             len(self.taps) * backbone.embed_dim, architecture.head_width, architecture.classes
         )
@@ -67,7 +71,12 @@ class TransformerSegmenter(Segmenter):
     def encode(self, images: Tensor) -> Tensor:
         """Returns the tokens of the tapped blocks, joined as [N, D, h, w]."""
         whole = _in_whole_cells(self.normalised(images), self.patch)
-        tokens = self.backbone.forward_intermediates(whole, self.taps, norm=True, intermediates_only=True)
+        if self.window and not self.training:
+            return encode_in_windows(self._tokens, whole, self.patch, self.window)
+        return self._tokens(whole)
+
+    def _tokens(self, images: Tensor) -> Tensor:
+        tokens = self.backbone.forward_intermediates(images, self.taps, norm=True, intermediates_only=True)
         return torch.cat(tokens, dim=1)
 
     def forward(self, images: Tensor, features: Tensor | None = None) -> Tensor:
@@ -85,6 +94,19 @@ def _in_whole_cells(images: Tensor, cell: int) -> Tensor:
 def with_synchronised_norms(segmenter: Segmenter) -> Segmenter:
     """Converts to SyncBatchNorm with timm, since torch would drop the activations fused into its norms."""
     return timm.layers.convert_sync_batchnorm(segmenter)
+
+
+@contextmanager
+def running_statistics_held(network: nn.Module) -> Iterator[None]:
+    """Within this context, batch norm uses each batch's statistics as usual, but does not remember them."""
+    momenta = {layer: layer.momentum for layer in network.modules() if isinstance(layer, BatchNorm)}
+    for layer in momenta:
+        layer.momentum = 0.0
+    try:
+        yield
+    finally:
+        for layer, momentum in momenta.items():
+            layer.momentum = momentum
 
 
 def set_training_mode(segmenter: Segmenter, training: Training) -> None:

@@ -114,6 +114,15 @@ def require_fitting_weights(job: Job) -> None:
     raise refusals[0]
 
 
+def require_usable_student(student_job: Job) -> None:
+    """Refuses a student's backbone or weights now, and not once its teacher has trained."""
+    try:
+        architecture, weights = starting_point(student_job)
+        new_segmenter(architecture, None if isinstance(weights, HubWeights) else weights)
+    except InputError as error:
+        raise InputError(*(problem.replace("segmenter.", "student.") for problem in error.problems)) from None
+
+
 def _from_hub(architecture: Architecture, weights: HubWeights) -> Segmenter:
     name = architecture.backbone
     repository = timm.get_pretrained_cfg(name).hf_hub_id

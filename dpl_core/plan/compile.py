@@ -9,8 +9,18 @@ from dpl_core.data.sets import HeldOutLabels, Images, SourceLabels
 from dpl_core.plan.labelled import labelled_only, with_labelled_rounds
 from dpl_core.plan.recipes import RECIPES
 from dpl_core.plan.setup import Adaptation, Round, Setup
-from dpl_core.plan.stages import Embed, Evaluate, Label, Predictor, Threshold, TrainSegmenter, Translate
+from dpl_core.plan.stages import (
+    Embed,
+    Evaluate,
+    Label,
+    Predictor,
+    Threshold,
+    TimeModel,
+    TrainSegmenter,
+    Translate,
+)
 from dpl_core.plan.start import starting_point
+from dpl_core.plan.student import Student, plan_student
 from dpl_core.spec.job import Job
 from dpl_core.store.keys import Stage, with_inputs
 
@@ -32,6 +42,8 @@ class Plan:
     rounds: tuple[Evaluations, ...]  # Each round's evaluations by name, from round 0.
     guard_labels: tuple[Label, ...]  # With `guard`, each round's on some target images.
     embedding: Embed
+    timing: TimeModel  # Of the first model, since every round's has the same network.
+    student: Student | None
 
     @property
     def source_only(self) -> TrainSegmenter:
@@ -40,16 +52,22 @@ class Plan:
 
     @cached_property
     def stages(self) -> tuple[Stage, ...]:
-        """Every stage, after its inputs, with each round's evaluations as early as possible."""
+        """Every stage, after its inputs."""
+        return with_inputs([*self.before_student, *(self.student.stages if self.student else ())])
+
+    @cached_property
+    def before_student(self) -> tuple[Stage, ...]:
+        """The adapted model's and the baselines' stages, with each round's evaluations early."""
         wanted: list[Stage] = [self.baselines["source_only"]] if self.baselines else []
         for number, models in enumerate(self.adaptation.rounds):
             wanted += [models.source_model, models.target_model, *self.guard_labels[number : number + 1]]
             wanted += self.rounds[number].values()
         wanted += filter(None, [self.adaptation.translated_source, self.adaptation.translated_target])
-        return with_inputs([*wanted, self.embedding, *self.baselines.values()])
+        return with_inputs([*wanted, self.embedding, self.timing, *self.baselines.values()])
 
 
-def compile_plan(job: Job, data: JobData) -> Plan:
+def compile_plan(job: Job, data: JobData, teacher_round: int = -1) -> Plan:
+    """`teacher_round` is the round that a student learns from, once it is known which is delivered."""
     data = data.at_size(job)
     source, held_out = _split_source(job, data.source)
     target = _at_most(job.max_images, data.target)
@@ -86,7 +104,21 @@ def compile_plan(job: Job, data: JobData) -> Plan:
             )
         rounds.append(evaluations | dict(_test_evaluations(job, data, adaptation, number, models)))
     embedding = Embed("embedding", adaptation.rounds[-1].target_model, _at_most(EMBEDDED_IMAGES, target))
-    return Plan(job, data, adaptation, control, baselines, tuple(rounds), tuple(guard_labels), embedding)
+    timing = TimeModel("timing", adaptation.rounds[0].source_model, target.subset([0]))
+    teacher = adaptation.rounds[teacher_round].target_model
+    student = plan_student(job, data, setup, teacher) if job.student else None
+    return Plan(
+        job,
+        data,
+        adaptation,
+        control,
+        baselines,
+        tuple(rounds),
+        tuple(guard_labels),
+        embedding,
+        timing,
+        student,
+    )
 
 
 def _test_evaluations(

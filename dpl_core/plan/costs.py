@@ -10,6 +10,7 @@ from dpl_core.plan.stages import (
     Embed,
     Evaluate,
     Label,
+    TimeModel,
     TrainSegmenter,
     TrainTranslator,
     Translate,
@@ -33,8 +34,8 @@ ENCODING = 30.0  # A frozen backbone's pass, where the unit is a pass of the dec
 def stage_costs(stages: Sequence[Stage]) -> dict[str, float]:
     """Returns each stage's relative cost, by its key."""
     amounts = {stage.key: work_in(stage) for stage in stages}
-    for stage, pixels, scoring in frozen_readings(stages):
-        amounts[stage.key] += ENCODING * (1 + scoring) * pixels
+    for stage, pixels in frozen_readings(stages):
+        amounts[stage.key] += ENCODING * pixels
     return amounts
 
 
@@ -47,23 +48,21 @@ def share_stored(store: Store, stages: Sequence[Stage]) -> float:
     return stored / sum(costs.values())
 
 
-def frozen_readings(stages: Sequence[Stage]) -> Iterator[tuple[Stage, int, bool]]:
-    """Yields each stage in which a frozen backbone first encodes some images or views, with their pixels.
-
-    The flag marks an evaluation, which encodes in float32 and so cannot use a training's features.
-    """
-    read: set[tuple[str, str, bool]] = set()
+def frozen_readings(stages: Sequence[Stage]) -> Iterator[tuple[Stage, int]]:
+    """Yields each stage in which a frozen backbone first encodes some images or views, with their pixels."""
+    read: set[tuple[object, ...]] = set()
     for stage in stages:
         for model, view, kind in _readings(stage):
-            images, scoring = originals(view), isinstance(stage, Evaluate)
+            images = originals(view)
             identity = view.key if isinstance(view, Translate) else images.files[0].digest.hex()
-            if not model.training.tuned and (identity, kind, scoring) not in read:
-                read.add((identity, kind, scoring))
+            reading = (model.architecture.backbone, identity, images.size, kind)
+            if not model.training.tuned and reading not in read:
+                read.add(reading)
                 views = view_count(model.augmentation.views, len(images))
                 pixels = (
                     pixels_in(images) if kind == "whole" else views * prod(view_size(model.training.crop))
                 )
-                yield stage, pixels, scoring
+                yield stage, pixels
 
 
 def share_of_cost(stage: Stage, cost: float, share_of_steps: float) -> float:
@@ -115,6 +114,8 @@ def work_in(stage: Stage) -> float:
             return SCORING * 2 * sum(pixels_in(fold.unseen.images) for fold in folds)
         case Embed():
             return LABELLING * pixels_in(stage.images)
+        case TimeModel():
+            return SCORING * pixels_in(stage.images)
     raise TypeError(stage.kind)
 
 

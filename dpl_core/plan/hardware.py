@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 PATCH = 14
+FEWEST_PIXELS = 336 * 252  # In a smaller image, a patch would cover whole objects.
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,7 @@ class Hardware:
         if self.device == "cpu":
             each = (150e9 if self.mixed_precision else 55e9) * min(self.cores, 32) ** 0.9
         elif self.device == "cuda":
-            each = 5e12 if not self.mixed_precision else 100e12 if self.memory_gb >= 38 else 20e12
+            each = 5e12 if not self.mixed_precision else 150e12 if self.memory_gb >= 38 else 30e12
         else:
             each = 1e12
         return each * self.workers

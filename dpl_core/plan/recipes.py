@@ -114,7 +114,11 @@ def bdl(setup: Setup) -> Adaptation:
 
 
 @recipe(
-    reads=lambda method: ["steps.calibration", *([] if method.consistency.teacher else ["pseudo_labels"])]
+    reads=lambda method: [
+        "steps.calibration",
+        "one_schedule",
+        *([] if method.consistency.teacher else ["pseudo_labels"]),
+    ]
 )
 def self_training(setup: Setup) -> Adaptation:
     """Trains one path with no translator: the source model learns from its own labels of the target."""
@@ -135,6 +139,10 @@ def self_training(setup: Setup) -> Adaptation:
             source=source,
             target=(setup.target, labels),
         )
+        if method.one_schedule:
+            horizon = method.training.horizon or method.rounds * method.steps.round
+            training = model.training.model_copy(update={"horizon": horizon})
+            model = replace(model, training=training, steps_before=(number - 1) * method.steps.round)
         rounds.append(Round(model, model, labels))
     return Adaptation(tuple(rounds))
 

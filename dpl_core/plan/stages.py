@@ -54,6 +54,7 @@ class Alignment:
     labels: Label | None
     adversarial: Adversarial
     consistency: Consistency
+    source_weight: float = 1.0  # Of the source's loss, beside 1 for the target's.
 
 
 @dataclass(frozen=True)
@@ -101,6 +102,7 @@ class TrainSegmenter(Stage):
     calibration: int = 0  # Batches of target crops, on which batch norm's statistics are then taken anew.
     shared_branch: SharedBranch | None = field(default=None, metadata={KEY_NAME: "partner"})
     supervision: Supervision | None = None
+    steps_before: int = 0  # The steps of its learning rate's schedule that earlier stages took.
 
     def __post_init__(self) -> None:
         parts = (self, self.shared_branch, self.supervision)
@@ -120,7 +122,9 @@ class TrainSegmenter(Stage):
     def without_source(self) -> TrainSegmenter:
         """Returns this training with its labelled target images in the source's place."""
         assert self.supervision
-        return replace(self, images=self.supervision.images, labels=self.supervision.labels, supervision=None)
+        images, labels = self.supervision.images, self.supervision.labels
+        target = self.target and replace(self.target, source_weight=1.0)
+        return replace(self, images=images, labels=labels, target=target, supervision=None)
 
     @property
     def total_steps(self) -> int:
@@ -234,6 +238,14 @@ class CrossValidate(Stage):
 @dataclass(frozen=True, eq=False)
 class Embed(Stage):
     """Describes each predicted class of each image by a vector, to choose the images worth labelling."""
+
+    model: TrainSegmenter
+    images: Images
+
+
+@dataclass(frozen=True, eq=False)
+class TimeModel(Stage):
+    """Times a model on one image. Its result names the hardware, which its key leaves out."""
 
     model: TrainSegmenter
     images: Images

@@ -5,13 +5,16 @@ import logging
 import math
 import shutil
 import tempfile
+from dataclasses import replace
 from itertools import count
 from pathlib import Path
 
-from dpl_core.model.load import load_model
+from dpl_core.data.pictures import examples
+from dpl_core.data.sets import Images
+from dpl_core.data.tiles import WHOLE_PIXELS
 from dpl_core.plan.compile import Plan
 from dpl_core.plan.stages import TrainSegmenter
-from dpl_core.report.page import write_report
+from dpl_core.report.page import origin_of, write_report
 from dpl_core.report.scores import Result, build_result, write_scores_csv
 from dpl_core.store.files import read_json, replacing, write_json
 from dpl_core.store.folders import JobFolder
@@ -30,7 +33,11 @@ from dpl_core.tasks.inputs import generator_file
 logger = logging.getLogger(__name__)
 
 
-def write_outputs(plan: Plan, store: Store, folder: JobFolder) -> Result:
+SAMPLES = 6
+
+
+def write_outputs(plan: Plan, store: Store, folder: JobFolder, owner: str | None = None) -> Result:
+    """`owner` is the person who submitted the job to the service."""
     chosen = plan.job.preset == "auto" and folder.choices.exists()
     result = build_result(plan, store)
     result["choices"] = read_json(folder.choices)["choices"] if chosen else []
@@ -40,7 +47,10 @@ def write_outputs(plan: Plan, store: Store, folder: JobFolder) -> Result:
         draft = JobFolder(Path(scratch))
         _write_adapted(draft.model, plan, store, result["selected_round"])
         _write_model(draft.source_only, plan, store, plan.source_only)
-        write_report(draft.report, plan, store, result, load_model(draft.model, "cpu"))
+        if student := plan.student:
+            _write_model(draft.student, replace(plan, job=student.job), store, student.model)
+        _write_samples(draft.samples, plan.data.target)
+        write_report(draft.report, plan, store, result, origin_of(folder, owner))
         if result["scores"]:
             write_scores_csv(draft.scores, result)
         write_json(draft.result, result)
@@ -77,6 +87,15 @@ def _set_aside(folder: JobFolder) -> None:
     logger.warning("The earlier outputs in this folder were moved to %s", kept)
 
 
+def _write_samples(folder: Path, images: Images) -> None:
+    """Copies a few target images as they are, but no mosaics."""
+    folder.mkdir()
+    small = [index for index, file in enumerate(images.files) if math.prod(file.size) <= 8 * WHOLE_PIXELS]
+    for number, place in enumerate(examples(len(small), SAMPLES)):
+        [path] = images.paths(small[place])
+        (folder / f"{number}{path.suffix}").write_bytes(path.read_bytes())
+
+
 def _write_adapted(path: Path, plan: Plan, store: Store, number: int) -> None:
     models, translation = plan.adaptation.rounds[number], plan.adaptation.translated_target
     if not translation:
@@ -101,6 +120,7 @@ def _write_model(
         head=architecture.head,
         head_width=architecture.head_width,
         early_stride=architecture.early_stride,
+        attention_window=architecture.attention_window,
         size=job.size,
         stretch=job.stretch,
         largest_image=max((file.size for file in plan.data.target.files), key=math.prod),

@@ -1,26 +1,32 @@
 """Writes `report.html`, one offline file that says whether adaptation helped."""
 
 import base64
+import time
+from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import psutil
 import torch
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from dpl_core.data.formats.images import size_of
 from dpl_core.data.pictures import PALETTE, contact_sheet, examples, overlay, viewable
+from dpl_core.data.sets import Images
 from dpl_core.method.metrics import mean_iou, scored_indexes
-from dpl_core.model.load import Model
 from dpl_core.networks.inference import classify
 from dpl_core.plan.compile import Evaluations, Plan
-from dpl_core.plan.stages import Evaluate
+from dpl_core.plan.stages import Evaluate, Predictor
+from dpl_core.report.charts import gain_chart, rounds_chart
 from dpl_core.report.scores import Result, headline_evaluations, image_overlaps
 from dpl_core.report.selection import confusion_of
 from dpl_core.store.files import replacing
+from dpl_core.store.folders import JobFolder
 from dpl_core.store.keys import Stage
 from dpl_core.store.stages import PICTURE, Store
 from dpl_core.tasks.evaluate import comparison, mask_predictor
+from dpl_core.tasks.inputs import load_predictors
 
 EXTREMES = 3
 CONFUSIONS = 8
@@ -31,8 +37,21 @@ _TEMPLATES = Environment(
 )
 
 
+class Origin(NamedTuple):
+    owner: str
+    time: datetime
+
+
+def origin_of(folder: JobFolder, owner: str | None) -> Origin:
+    """Dates a report by its job's last computed stage, so that writing it again changes nothing."""
+    events = [event for _, event in folder.events.read()]
+    computed = [event for event in events if event["type"] == "stage_finished" and not event["cached"]]
+    seconds = (computed[-1:] or events[:1] or [{"time": time.time()}])[0]["time"]
+    return Origin(owner or psutil.Process().username(), datetime.fromtimestamp(seconds, UTC))
+
+
 @torch.inference_mode()
-def write_report(path: Path, plan: Plan, store: Store, result: Result, model: Model) -> None:
+def write_report(path: Path, plan: Plan, store: Store, result: Result, origin: Origin) -> None:
     headline = headline_evaluations(plan, result["selected_round"])
     # The guard's labels come from the delivered model, so they say more than the last pseudo labels.
     pseudo_labels = (
@@ -51,7 +70,11 @@ def write_report(path: Path, plan: Plan, store: Store, result: Result, model: Mo
         extremes=_extremes(plan, store, headline) if headline else {},
         control_steps=plan.source_only.total_steps,
         first_to_label=result["to_label"][:DRAFTS],
-        drafts=_draft_masks(plan, result["to_label"][:DRAFTS], model),
+        drafts=_draft_masks(plan, store, result),
+        origin=origin,
+        data=_data_sets(plan),
+        gain_chart=gain_chart(result),
+        rounds_chart=rounds_chart(result),
         shares=_class_shares(plan, store.summary(pseudo_labels)) if pseudo_labels else [],
         pseudo_labels=_stage_picture(store, pseudo_labels),
         source_to_target=_stage_picture(store, plan.adaptation.translated_source),
@@ -59,6 +82,20 @@ def write_report(path: Path, plan: Plan, store: Store, result: Result, model: Mo
     )
     with replacing(path) as draft:
         draft.write_text(page, encoding="utf-8", errors="replace")  # A file's name may not be valid text.
+
+
+def _data_sets(plan: Plan) -> list[dict[str, Any]]:
+    """Describes each data block. Its digest tells whether two jobs had the same images."""
+    images = {role: files for role, files in plan.data.sets() if isinstance(files, Images)}
+    return [
+        {
+            "role": role,
+            "path": block.images or block.root,
+            "images": len(images[role]),
+            "digest": images[role].digest,
+        }
+        for role, block in plan.job.data().items()
+    ]
 
 
 def _confusions(plan: Plan, store: Store, headline: Evaluations) -> list[dict[str, Any]]:
@@ -101,14 +138,16 @@ def _extremes(plan: Plan, store: Store, headline: Evaluations) -> dict[str, dict
     }
 
 
-def _draft_masks(plan: Plan, names: list[str], model: Model) -> str:
-    """Pictures the model's masks of the named target images or, if none is named, of any."""
+def _draft_masks(plan: Plan, store: Store, result: Result) -> str:
+    """Pictures the delivered model's masks of the first images to label or, if there are none, of any."""
     target, columns = plan.data.target, []
+    model = plan.adaptation.rounds[result["selected_round"]].target_model
+    predictions = load_predictors(store, (Predictor(model, target),), torch.device("cpu"))
     indexes = {file.name: index for index, file in enumerate(target.files)}
-    for pixels in map(target.read, [indexes[name] for name in names] or examples(len(target))):
-        image = viewable(pixels, target.white_level)
-        labels = classify(model.predictions(pixels, dual=False), size_of(pixels))
-        columns.append([image, overlay(image, labels)])
+    for index in [indexes[name] for name in result["to_label"][:DRAFTS]] or examples(len(target)):
+        [prediction] = predictions(index)
+        image = viewable(prediction.pixels, target.white_level)
+        columns.append([image, overlay(image, classify([prediction], size_of(image)))])
     return _jpeg_uri(contact_sheet(columns))
 
 

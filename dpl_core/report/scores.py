@@ -9,6 +9,7 @@ import numpy as np
 from dpl_core.method.metrics import gain_interval, scored_indexes
 from dpl_core.plan.compile import Evaluations, Plan
 from dpl_core.plan.stages import Evaluate
+from dpl_core.report.delivered import model_costs, student_agreement
 from dpl_core.report.selection import confusion_of, round_statistics, score_of, select
 from dpl_core.report.to_label import images_to_label
 from dpl_core.report.verdict import caveats, verdict
@@ -51,6 +52,8 @@ def build_result(plan: Plan, store: Store) -> Result:
         "scored_classes": [job.classes[index] for index in scored if job.classes[index] in occurring],
         "scores": scores,
         "gains": gains,
+        "costs": model_costs(plan, store),
+        "student": student_agreement(plan.student, store) if plan.student else None,
         "rounds": rounds,
         "labelled_target": labels,
         "to_label": images_to_label(plan, store),
@@ -66,7 +69,8 @@ def headline_evaluations(plan: Plan, number: int) -> Evaluations:
         return {}
     delivered = plan.rounds[number]
     dual = {"dual": delivered["dual"]} if "dual" in delivered else {}
-    return {**plan.baselines, "adapted": delivered["target_path"], **dual}
+    student = {"student": plan.student.evaluation} if plan.student and plan.student.evaluation else {}
+    return {**plan.baselines, "adapted": delivered["target_path"], **dual, **student}
 
 
 def image_overlaps(store: Store, stage: Evaluate) -> np.ndarray:

@@ -12,3 +12,5 @@ class Architecture:
     classes: int
     head: Head = "light"
     early_stride: bool = False  # Whether ResNet blocks stride in their first convolution, as in Caffe.
+    # If set, a transformer predicts in overlapping windows of this size, which is that of its training crops.
+    attention_window: tuple[int, int] | None = None

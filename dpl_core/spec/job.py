@@ -4,14 +4,14 @@ from collections import Counter
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter, ValidationError, model_validator
 
 from dpl_core.limits import MAX_CLASSES
 from dpl_core.spec.cityscapes import CLASSES as CITYSCAPES_CLASSES
 from dpl_core.spec.cityscapes import SCORED
 from dpl_core.spec.data import DATA_PATH_KEYS, Data, LabelledData, TargetData
 from dpl_core.spec.roles import BLOCK_ROLES
-from dpl_core.spec.settings import AnyCase, Method, Name, Priority, Section
+from dpl_core.spec.settings import AnyCase, Method, Name, Priority, Section, StudentSettings
 
 
 def _built_in_classes(classes: Any) -> Any:
@@ -26,6 +26,15 @@ def _built_in_subset(classes: Any) -> Any:
     if isinstance(classes, str) and classes.strip().lower() not in SCORED:
         raise ValueError(f"give a list of names, or one of the built-in lists {', '.join(SCORED)}")
     return SCORED[classes.strip().lower()] if isinstance(classes, str) else classes
+
+
+def _switch_or_settings(given: Any) -> Any:
+    if given is None or isinstance(given, dict | StudentSettings):
+        return given
+    try:
+        return {} if TypeAdapter(bool).validate_python(given) else None
+    except ValidationError:
+        raise ValueError("give true, false, or settings such as {backbone: resnet18.tv_in1k}") from None
 
 
 def _distinct_classes(classes: tuple[str, ...]) -> tuple[str, ...]:
@@ -47,17 +56,26 @@ Classes = Annotated[
 
 class Resources(Section):
     workers: Annotated[int, Field(ge=1, le=1024)] = 1
+    """Data-parallel workers, one GPU each. They share each batch, which must divide by their number. `dpl
+    run` always uses one."""
     device: Annotated[Literal["auto", "cuda", "mps", "cpu"], AnyCase] = "auto"
+    """`cuda`, `mps` or `cpu`. `auto` takes a GPU if the cluster has any, and waits for it."""
     cpus: Annotated[int, Field(ge=1, le=1024)] | None = None
+    """Cores per worker. A CPU job takes one machine's cores; a GPU worker takes its GPU's share, up to 8."""
     side_by_side: bool = True
+    """Train a round's two paths at once, if a second set of workers is free and no queued job needs it.
+    Sweeps never do this."""
 
 
 class Job(Method):
     """A job with its preset filled in."""
 
     name: Name = "job"
+    """Shown in lists, the report and MLflow."""
     preset: str = "auto"
+    """One of the presets."""
     classes: Classes
+    """The class names, in the order of the model's indexes; or `cityscapes`."""
     score_classes: (
         Annotated[
             tuple[Name, ...],
@@ -66,13 +84,27 @@ class Job(Method):
         ]
         | None
     ) = None
+    """The classes that mIoU averages over; or `synthia16`, `synthia13`. Pixels of other classes still count
+    as false positives."""
     source: LabelledData
+    """The labelled images."""
     target: TargetData
+    """Unlabelled images of the kind that the model is for."""
     labelled_target: LabelledData | None = None
+    """Labelled target images that are trained on."""
     validation: LabelledData | None = None
+    """Labelled target images that choose which round's model is delivered."""
     test: LabelledData | None = None
+    """Labelled target images. They are only ever scored."""
+    student: Annotated[
+        StudentSettings | None,
+        BeforeValidator(_switch_or_settings, json_schema_input_type=StudentSettings | bool | None),
+    ] = None
+    """`true`, or settings: also deliver a small, quick model that learns from the adapted one."""
     resources: Resources = Resources()
+    """The hardware that the job asks for."""
     priority: Priority = 0
+    """Higher starts first in the service's queue. It changes no result."""
 
     def data(self) -> dict[str, Data]:
         return {role: data for role in BLOCK_ROLES if (data := getattr(self, role))}
@@ -99,6 +131,7 @@ class Job(Method):
             for key in DATA_PATH_KEYS
         }
         paths["segmenter.weights"] = self.segmenter.weights
+        paths["student.weights"] = self.student.weights if self.student else None
         return {key: path for key, path in paths.items() if path}
 
     @model_validator(mode="after")

@@ -38,6 +38,21 @@ def _published_sgd(rate: float, batch: int) -> dict[str, Any]:
     }
 
 
+# VFM-UDA (Englert et al., 2024), with the decay by layer of VFM-UDA++. `auto` scales it to a job's GPUs.
+VFM_UDA: dict[str, Any] = {
+    "one_schedule": True,
+    "segmenter": {"head_width": 128, "windows": True},
+    "training": {"layer_decay": 0.9, "decay_power": 1, "rare_classes": 1, "rare_temperature": 0.05},
+    "consistency": {
+        "teacher": 0.999,
+        "clean_teacher": True,
+        "class_mix": True,
+        "colour": 0.2,
+        "mask": 0.7,
+        "mask_block": 14,
+    },
+}
+
 PRESETS: dict[str, dict[str, Any]] = {
     "auto": {},  # `plan/auto.py` chooses these settings once the data and hardware are known.
     "compact": {
@@ -61,6 +76,24 @@ PRESETS: dict[str, dict[str, Any]] = {
         "training": {"batch": 2, "crop": [64, 64], "learning_rate": 1e-3, "batch_norm": "trained"},
         "adversarial": {"width": 4},
         "translator": {"width": 4, "batch": 2, "crop": [32, 32], "pool": 3},
+    },
+    "vfm-uda": {
+        **VFM_UDA,
+        "resources": {"device": "cuda"},
+        "recipe": "self_training",
+        "guard": True,
+        "rounds": 4,
+        "size": [2048, 1024],
+        "segmenter": {**VFM_UDA["segmenter"], "backbone": "vit_large_patch14_reg4_dinov2.lvd142m"},
+        "steps": {"source": 4000, "round": 10_000, "labelled": 1000},
+        "training": {
+            **VFM_UDA["training"],
+            "batch": 8,
+            "crop": [1022, 1022],
+            "learning_rate": 2.8e-6,
+            "warmup_steps": 1500,
+        },
+        "adversarial": {"weight": 0},
     },
     "paper-resnet101": {
         **_DPL,

@@ -31,8 +31,11 @@ Values = Annotated[list[Any], Field(min_length=1, max_length=MAX_TRIALS)]
 
 class Interval(Section):
     low: float
+    """The lowest value."""
     high: float
+    """The highest value."""
     log: bool = False
+    """Draw evenly on a logarithmic scale."""
 
     @model_validator(mode="after")
     def _has_room(self) -> Self:
@@ -49,9 +52,13 @@ Range = Annotated[
 
 class Search(Section):
     ranges: Annotated[dict[Setting, Range], Field(min_length=1)]
+    """For each dotted setting, a list of choices or an interval."""
     samples: Annotated[int, Field(ge=1)]
+    """The number of combinations to try."""
     algorithm: Annotated[Literal["random", "tpe"], AnyCase] = "random"
+    """`random`, or `tpe`, which learns from the earlier samples."""
     early_stopping: bool = True
+    """Stop a sample that falls behind after a round."""
 
     @model_validator(mode="after")
     def _varies_the_method(self) -> Self:
@@ -64,13 +71,21 @@ class Search(Section):
 
 class Sweep(Section):
     name: Name = "sweep"
+    """Shown in lists and in MLflow."""
     job: dict[str, Any]
+    """The job that every trial changes."""
     seeds: Annotated[tuple[Seed, ...], Field(min_length=1)] | None = None
+    """Each variant runs once with each seed."""
     grid: Annotated[dict[Setting, Values], Field(min_length=1)] | None = None
+    """For each dotted setting, the values to combine."""
     table: Annotated[str, AnyCase, AfterValidator(_known_table)] | None = None
+    """The name of one of the papers' ablation tables."""
     search: Search | None = None
+    """A search for the settings with the best `validation` score."""
     priority: Priority = 0
+    """Higher starts first in the service's queue."""
     parallel: Annotated[int, Field(ge=1)] | None = None
+    """The most trials at once. By default, as many as the cluster fits."""
 
     @model_validator(mode="before")
     @classmethod

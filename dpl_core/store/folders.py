@@ -52,9 +52,18 @@ class JobFolder:
         return self.path / "source-only"
 
     @property
+    def student(self) -> Path:
+        return self.path / "student"
+
+    @property
+    def samples(self) -> Path:
+        """A few target images, on which exports are checked. Model folders get shipped, and hold none."""
+        return self.path / "samples"
+
+    @property
     def outputs(self) -> tuple[Path, ...]:
         """What a finished job may leave. `result.json` is last, since it marks the others as complete."""
-        return self.model, self.source_only, self.scores, self.report, self.result
+        return self.model, self.source_only, self.student, self.samples, self.scores, self.report, self.result
 
     def require_no_foreign_files(self) -> None:
         """Refuses a folder in which a job would read, replace or move someone else's files."""

@@ -11,7 +11,9 @@ from dpl_core.spec.architecture import Architecture
 from dpl_core.spec.settings import Head, TranslatorNetwork
 from dpl_core.store.files import write_json
 
-FORMAT = 2  # A folder with no `window` is written as format 1, since the first release reads it rightly.
+FORMAT = 2
+# A folder with none of these is written as format 1, since the first release reads it rightly.
+FORMAT_2_FIELDS = ("window", "attention_window", "bands")
 DESCRIPTION_FILE = "model.json"
 SEGMENTER_FILE = "segmenter.safetensors"
 SOURCE_SEGMENTER_FILE = "source_segmenter.safetensors"
@@ -39,18 +41,27 @@ class Description(BaseModel):
     head_width: int
     head_trained: bool = True
     early_stride: bool
+    attention_window: tuple[int, int] | None = None
     size: tuple[int, int] | None
     stretch: bool
     largest_image: tuple[int, int] | None = None  # The own size of the largest target image.
     white_level: int | None
     window: tuple[float, float] | None = None  # With `white_level`, a `Scaling`.
+    bands: tuple[int, ...] | None = None  # The bands of an image file that the model reads.
     float_samples: bool = False
     binary_masks: bool | None = None  # Whether 255 is the second class. None: the masks at hand decide.
     dual: SecondPath | None
 
     @property
     def architecture(self) -> Architecture:
-        return Architecture(self.backbone, self.head_width, len(self.classes), self.head, self.early_stride)
+        return Architecture(
+            self.backbone,
+            self.head_width,
+            len(self.classes),
+            self.head,
+            self.early_stride,
+            self.attention_window,
+        )
 
     @property
     def input_type(self) -> str:
@@ -78,7 +89,9 @@ def read_description(folder: Path) -> Description:
 
 
 def write_description(folder: Path, description: Description) -> None:
+    document = description.model_dump()
     write_json(
-        folder / DESCRIPTION_FILE, description.model_dump() | {"format": FORMAT if description.window else 1}
+        folder / DESCRIPTION_FILE,
+        document | {"format": FORMAT if any(map(document.get, FORMAT_2_FIELDS)) else 1},
     )
     (folder / "README.md").write_bytes((files("dpl_core.store") / "model.md").read_bytes())

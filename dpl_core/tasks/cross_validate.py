@@ -10,7 +10,6 @@ from dpl_core.plan.stages import CrossValidate, Predictor
 from dpl_core.store.stages import Store, Summary
 from dpl_core.tasks.context import StageContext
 from dpl_core.tasks.inputs import load_predictors
-from dpl_core.training.devices import training_precision
 
 
 @torch.inference_mode()
@@ -22,7 +21,7 @@ def cross_validate(stage: CrossValidate, context: StageContext) -> Summary:
         rivals = tuple(
             Predictor(model, fold.unseen.images) for model in (fold.with_source, fold.without_source)
         )
-        predictions = load_predictors(context.store, rivals, group.device, training_precision(group.device))
+        predictions = load_predictors(context.store, rivals, group.device)
         for index in group.shard(len(fold.unseen.images)):
             labels = fold.unseen.read(index)
             for confusion, prediction in zip(confusions, predictions(index), strict=True):

@@ -1,7 +1,7 @@
 """Reads a task's inputs: the user's data, and what earlier stages left in the store."""
 
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +17,7 @@ from dpl_core.data.tiles import tiles
 from dpl_core.networks.building import build_generator
 from dpl_core.networks.features import FeatureCache
 from dpl_core.networks.folding import with_folded_norms
-from dpl_core.networks.inference import Prediction, as_batch, segment
+from dpl_core.networks.inference import Prediction, Segment, as_batch, quick_logits
 from dpl_core.networks.neighbours import refined, sample_bank
 from dpl_core.networks.segmenter import Segmenter, TransformerSegmenter
 from dpl_core.networks.weights import frozen, load_segmenter, load_weights
@@ -33,6 +33,7 @@ from dpl_core.plan.stages import (
 )
 from dpl_core.store.models import SEGMENTER_FILE
 from dpl_core.store.stages import Store
+from dpl_core.training.devices import training_precision
 
 BANK_IMAGES = 60  # The neighbours of a feature cell are sought in this many images.
 
@@ -124,22 +125,24 @@ def predicting_network(
 
 
 def load_predictors(
-    store: Store,
-    predictors: tuple[Predictor, ...],
-    device: torch.device,
-    precision: torch.dtype = torch.float32,
+    store: Store, predictors: tuple[Predictor, ...], device: torch.device
 ) -> Callable[[int], list[Prediction]]:
     """Returns a function from an image's index to each predictor's `Prediction` for it."""
+    precision = training_precision(device)
+    load = cache(lambda model: predicting_network(store, model, device, precision))
 
-    def reader(predictor: Predictor) -> Callable[[int], Callable[[np.ndarray], Tensor]]:
-        network = predicting_network(store, predictor.model, device, precision)
-        images = originals(predictor.images)
-        if not predictor.neighbours:
-            return lambda _: partial(segment, network, device, images.white_level)
-        tiles_of = partial(read_tiles, store, predictor.images, device)
-        bank = sample_bank(network, tiles_of, examples(len(images), BANK_IMAGES))
-        revised = partial(refined, network, bank, predictor.neighbours)
-        return lambda index: partial(segment, partial(revised, index), device, images.white_level)
+    def reader(predictor: Predictor) -> Callable[[int], Segment]:
+        network, images = load(predictor.model), originals(predictor.images)
+        if predictor.neighbours:
+            tiles_of = partial(read_tiles, store, predictor.images, device)
+            bank = sample_bank(network, tiles_of, examples(len(images), BANK_IMAGES))
+            revised = partial(refined, network, bank, predictor.neighbours)
+            return lambda index: Segment(
+                partial(revised, index), device, images.white_level, takes_batches=False
+            )
+        if isinstance(network, FeatureCache):
+            return lambda _: Segment(network, device, images.white_level, takes_batches=False)
+        return lambda _: Segment(partial(quick_logits, network, precision), device, images.white_level)
 
     readers = list(map(reader, predictors))
     return lambda index: [

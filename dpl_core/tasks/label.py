@@ -1,8 +1,8 @@
 """Runs `Label`: pseudo labels from one path or both (DPPLG, Eq. 6 and Eq. 7), or label correction (Eq. 1)."""
 
-import gzip
 import pickle
 import tempfile
+import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from dpl_core.background import pipelined
 from dpl_core.data.formats.images import write_png
 from dpl_core.data.pictures import contact_sheet, examples, overlay, viewable
 from dpl_core.data.tiles import Box
@@ -29,7 +30,7 @@ from dpl_core.method.labels import (
     unpacked,
     with_gaps_filled,
 )
-from dpl_core.networks.inference import Prediction, probability_blocks
+from dpl_core.networks.inference import Prediction, predicted_in_batches, probability_blocks
 from dpl_core.plan.stages import Label
 from dpl_core.store.stages import PICTURE, Summary
 from dpl_core.tasks.context import StageContext
@@ -70,29 +71,48 @@ def label_images(stage: Label, context: StageContext) -> Summary:
     group, images = context.group, stage.images
     precision = training_precision(group.device)
     with autocast(group.device, precision):
-        predictions = load_predictors(context.store, stage.predictors, group.device, precision)
+        predictions = load_predictors(context.store, stage.predictors, group.device)
     ranked = stage.threshold.quantile is not None
     sample = set(examples(len(images), stage.threshold.max_images or len(images)) if ranked else ())
     shard, counts = group.shard(len(images)), PixelCounts.empty(stage, group.device)
 
     with tempfile.TemporaryFile(dir=context.draft) as file:
-        with gzip.open(file, "wb", compresslevel=1) as cache, autocast(group.device, precision):
-            for done, index in enumerate(shard, start=1):
-                labels = _given_labels(stage, context, index)
-                pickle.dump(_predict(stage, predictions(index), labels, counts, index in sample), cache)
+        with autocast(group.device, precision):
+            read = pipelined(lambda index: (_given_labels(stage, context, index), predictions(index)), shard)
+            predicted = (
+                _predict(stage, paths, labels, counts, index in sample)
+                for index, (labels, paths) in zip(
+                    shard, predicted_in_batches(read, group.device), strict=True
+                )
+            )
+            for done, packed_bytes in enumerate(pipelined(_compressed, predicted), start=1):
+                pickle.dump(packed_bytes, file)
                 context.report(done, 2 * len(shard))
         thresholds = _thresholds(stage, group.all_reduce(counts.confidences)).to(group.device)
         file.seek(0)
-        with gzip.open(file, "rb") as cache:
-            for done, index in enumerate(shard, start=len(shard) + 1):
-                labels = _apply_thresholds(pickle.load(cache), thresholds, stage.threshold.fill_gaps, counts)
-                write_png(numbered(context.draft, index), labels)
-                context.report(done, 2 * len(shard))
+        cached = pipelined(_decompressed, (pickle.load(file) for _ in shard))
+        labelled = (
+            (
+                numbered(context.draft, index),
+                _apply_thresholds(each, thresholds, stage.threshold.fill_gaps, counts),
+            )
+            for index, each in zip(shard, cached, strict=True)
+        )
+        for done, _ in enumerate(pipelined(lambda each: write_png(*each), labelled), start=len(shard) + 1):
+            context.report(done, 2 * len(shard))
 
     summary = _summary(stage, counts, group)  # Also waits for the other workers' files.
     if group.is_main:
         _draw(stage, context)
     return {"thresholds": thresholds.tolist(), **summary}
+
+
+def _compressed(predictions: CachedPredictions) -> bytes:
+    return zlib.compress(pickle.dumps(predictions), level=1)
+
+
+def _decompressed(content: bytes) -> CachedPredictions:
+    return pickle.loads(zlib.decompress(content))
 
 
 def _given_labels(stage: Label, context: StageContext, index: int) -> np.ndarray:

@@ -12,6 +12,7 @@ from dpl_core.plan.stages import (
     Embed,
     Evaluate,
     Label,
+    TimeModel,
     TrainSegmenter,
     TrainTranslator,
     Translate,
@@ -24,11 +25,13 @@ from dpl_core.tasks.embed import embed_images
 from dpl_core.tasks.evaluate import evaluate
 from dpl_core.tasks.label import label_images
 from dpl_core.tasks.progress import RunProgress, StageProgress
+from dpl_core.tasks.time_model import time_model
 from dpl_core.tasks.train_segmenter import train_segmenter
 from dpl_core.tasks.train_translator import train_translator
 from dpl_core.tasks.translate import translate_images
 from dpl_core.training.checkpoints import CheckpointInterval, Checkpoints
 from dpl_core.training.distributed import ProcessGroup
+from dpl_core.training.fitting import PLAIN, Fit
 
 NEVER = CheckpointInterval(math.inf, sys.maxsize)
 
@@ -40,6 +43,7 @@ TASKS: dict[type[Stage], Callable[[Any, StageContext], Summary]] = {
     Evaluate: evaluate,
     CrossValidate: cross_validate,
     Embed: embed_images,
+    TimeModel: time_model,
 }
 
 
@@ -50,6 +54,7 @@ def run_stages(
     interval: CheckpointInterval,
     run: RunProgress,
     owner: str,
+    fit_of: Callable[[Stage], Fit],
 ) -> None:
     """Computes stages in order, and returns early at the first that another job is computing.
 
@@ -65,7 +70,7 @@ def run_stages(
             progress = StageProgress(run, stage)
             if not is_stored:
                 progress.start()
-                run_stage(stage, store, group, progress.step, interval)
+                run_stage(stage, store, group, progress.step, interval, fit_of(stage))
         progress.finish(store.summary(stage).get("curve", ()), cached=is_stored)
 
 
@@ -75,12 +80,13 @@ def run_stage(
     group: ProcessGroup,
     report: Report = lambda *_: None,
     interval: CheckpointInterval = NEVER,
+    fit: Fit = PLAIN,
 ) -> None:
     """Runs a stage's task in a draft folder, and publishes that folder in the store."""
     checkpoints = Checkpoints(store.checkpoints(stage.key), interval)
     with _named_in_errors(stage), store.draft() if group.is_main else nullcontext(store.root) as own_draft:
         draft = group.broadcast(own_draft)
-        summary = TASKS[type(stage)](stage, StageContext(store, group, draft, report, checkpoints))
+        summary = TASKS[type(stage)](stage, StageContext(store, group, draft, report, checkpoints, fit))
         if group.is_main:
             store.publish(stage, draft, summary)
     group.barrier()

@@ -28,6 +28,7 @@ from dpl_core.training.optimizers import segmenter_optimizer, segmenter_schedule
 from dpl_core.training.segmenter_objective import LabelledTarget, SegmenterObjective, calibrate
 from dpl_core.training.shared_branch import PairedObjective, paired_batches
 
+STEADY_BATCH = 4  # A worker with this many crops needs no other's for batch norm's statistics.
 SHARED_BRANCH_FILE = "partner.safetensors"
 
 
@@ -36,7 +37,7 @@ def train_segmenter(stage: TrainSegmenter, context: StageContext) -> Summary:
     if (choice := stage.supervision and stage.supervision.choice) and not keeps_source(context.store, choice):
         stage = stage.without_source()
     spec, segmenters, batches = segmenter_spec(stage, context.store, group)
-    curve = train(spec, group, context.checkpoints, context.report)
+    curve = train(spec, group, context.checkpoints, context.report, context.fit)
     if stage.calibration:
         calibrate(segmenters[0], _with_progress(batches, stage.calibration, context))
     if group.is_main:
@@ -66,7 +67,7 @@ def segmenter_spec(
     streams = [segmenter_batches(path, store, group, features) for path in paths]
     objective = PairedObjective(*objectives) if stage.shared_branch else objectives[0]
     batches = partial(paired_batches, streams[0], streams[-1]) if stage.shared_branch else streams[0].over
-    schedule = segmenter_schedule(stage.training, stage.steps)
+    schedule = segmenter_schedule(stage.training, stage.steps, stage.steps_before)
     spec = TrainSpec(objective, optimizers, schedule, batches, stage.steps, stage.seed)
     return spec, segmenters, streams[0]
 
@@ -83,7 +84,9 @@ def _objective(stage: TrainSegmenter, segmenter: Segmenter, group: ProcessGroup)
     labelled = None
     if supervision := stage.supervision:
         labelled = LabelledTarget(weights(supervision.labels), supervision.source_weight)
-    return SegmenterObjective(segmenter, stage.target, discriminator, weights(stage.labels), labelled)
+    return SegmenterObjective(
+        segmenter, stage.target, discriminator, weights(stage.labels), labelled, stage.augmentation.flip
+    )
 
 
 def _with_progress(batches: Batches, steps: int, context: StageContext) -> Iterator[Batch]:
@@ -111,7 +114,8 @@ def _starting_segmenter(stage: TrainSegmenter, store: Store, group: ProcessGroup
         segmenter = stored_segmenter(store, stage.start.stage, SHARED_BRANCH_FILE)
     else:
         segmenter = new_segmenter(stage.architecture, stage.start)
-    if group.world_size > 1 and group.device.type == "cuda":  # torch has no SyncBatchNorm for CPUs.
+    is_thin = group.world_size > 1 and stage.training.batch // group.world_size < STEADY_BATCH
+    if is_thin and group.device.type == "cuda":  # torch has no SyncBatchNorm for CPUs.
         segmenter = with_synchronised_norms(segmenter)
     set_training_mode(segmenter, stage.training)
     return on_device(segmenter, group.device)

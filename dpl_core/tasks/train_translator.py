@@ -1,6 +1,6 @@
 """Runs `TrainTranslator`: the naive CycleGAN and, with the dual perceptual loss, DPIT."""
 
-from functools import partial
+from functools import lru_cache, partial
 from typing import get_args
 
 import numpy as np
@@ -51,6 +51,10 @@ class TranslatorObjective(nn.Module):
             {domain: build_image_discriminator(network, width) for domain in DOMAINS}
         )
         self.pools = nn.ModuleDict({domain: ImagePool(stage.settings.pool, group) for domain in DOMAINS})
+        # One generator serves all the parts of a step's batch.
+        self.random_of_step = lru_cache(1)(
+            lambda step: np.random.default_rng([stage.seed, len(DOMAINS), step])
+        )
         # A plain dict keeps the frozen segmenters out of the checkpoints.
         self.segmenters: dict[str, Segmenter] = {}
         if perception := stage.perception:
@@ -58,7 +62,7 @@ class TranslatorObjective(nn.Module):
             self.segmenters = {home: frozen_segmenter(store, models[home], group.device) for home in DOMAINS}
 
     def forward(self, batch: Batch, step: int) -> Losses:
-        random = np.random.default_rng([self.stage.seed, len(DOMAINS), step])
+        random = self.random_of_step(step)
         one_way = self._direction(batch, "source", "target", random)
         other_way = self._direction(batch, "target", "source", random)
         return {name: loss + other_way[name] for name, loss in one_way.items()}
@@ -93,7 +97,7 @@ class TranslatorObjective(nn.Module):
 
 def train_translator(stage: TrainTranslator, context: StageContext) -> Summary:
     spec = translator_spec(stage, context.store, context.group)
-    curve = train(spec, context.group, context.checkpoints, context.report)
+    curve = train(spec, context.group, context.checkpoints, context.report, context.fit)
     if context.group.is_main:
         for direction, generator in spec.objective.get_submodule("generators").named_children():
             save_weights(generator, context.draft / generator_file(direction))
@@ -118,7 +122,8 @@ def translator_spec(stage: TrainTranslator, store: Store, group: ProcessGroup) -
         streams[domain] = Crops(len(images), read, None, settings.crop, augmentation, (stage.seed, stream))
     batches = Batches(streams, settings.batch, group)
     schedule = constant_then_linear(stage.steps)
-    return TrainSpec(objective, [optimizer], schedule, batches.over, stage.steps, stage.seed)
+    fixed = list(objective.segmenters.values())
+    return TrainSpec(objective, [optimizer], schedule, batches.over, stage.steps, stage.seed, fixed)
 
 
 def _starting_generators(stage: TrainTranslator, store: Store) -> dict[str, nn.Module]:

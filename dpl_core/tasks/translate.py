@@ -2,9 +2,10 @@
 
 import torch
 
+from dpl_core.background import pipelined
 from dpl_core.data.formats.images import read_image, write_png
 from dpl_core.data.pictures import contact_sheet, examples, viewable
-from dpl_core.networks.inference import translate
+from dpl_core.networks.inference import batches_of, translate
 from dpl_core.networks.weights import frozen
 from dpl_core.plan.stages import Translate
 from dpl_core.store.stages import PICTURE, Summary
@@ -18,9 +19,15 @@ def translate_images(stage: Translate, context: StageContext) -> Summary:
     group, images = context.group, stage.images
     generator = frozen(stored_generator(context.store, stage.translator, stage.direction), group.device)
     shard = group.shard(len(images))
-    for done, index in enumerate(shard, start=1):
-        translated = translate(generator, images.white_level, images.read(index))
-        write_png(numbered(context.draft, index), translated)
+    read = zip(shard, pipelined(images.read, shard), strict=True)
+    translated = (
+        (numbered(context.draft, index), pixels)
+        for batch in batches_of(read, lambda each: each[1], group.device)
+        for (index, _), pixels in zip(
+            batch, translate(generator, images.white_level, [each for _, each in batch]), strict=True
+        )
+    )
+    for done, _ in enumerate(pipelined(lambda each: write_png(*each), translated), start=1):
         context.report(done, len(shard))
 
     group.barrier()

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
+import cv2
 import numpy as np
 import torch
 from torch import Tensor
@@ -54,11 +55,21 @@ class Batches(Dataset[Batch | Exception]):
         runs_a_backbone = any(crops.tokens for crops in self.streams.values())
         processes = 0 if runs_a_backbone else loader_processes(device)
         for batch in DataLoader(
-            self, batch_size=None, sampler=steps, num_workers=processes, pin_memory=on_gpu
+            self,
+            batch_size=None,
+            sampler=steps,
+            num_workers=processes,
+            pin_memory=on_gpu,
+            worker_init_fn=_on_one_thread,
         ):
             if isinstance(batch, Exception):
                 raise batch
             yield {name: tensor.to(device, non_blocking=on_gpu) for name, tensor in batch.items()}
+
+
+def _on_one_thread(_: int) -> None:
+    """Each loader has one core, while OpenCV would start a thread for every core of the machine."""
+    cv2.setNumThreads(0)
 
 
 def loader_processes(device: torch.device) -> int:

@@ -5,11 +5,15 @@ from contextlib import contextmanager
 
 import torch
 
-from dpl_core.errors import InputError
+from dpl_core.errors import InputError, WorkError
 from dpl_core.plan.hardware import Hardware
+from dpl_core.training.nvidia import gpu_problem
 
 
 def local_device(wanted: str) -> torch.device:
+    """An unusable GPU is an error even under `auto`, so that no job takes the CPU's recipe unnoticed."""
+    if wanted in ("auto", "cuda") and (problem := gpu_problem()):
+        raise WorkError(problem)
     if wanted == "auto":
         return torch.device("cuda" if torch.cuda.is_available() else "cpu")
     available = {"cpu": True, "cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available()}
@@ -21,6 +25,12 @@ def local_device(wanted: str) -> torch.device:
 def hardware_of(device: torch.device, cores: int, workers: int = 1) -> Hardware:
     memory = torch.cuda.get_device_properties(device).total_memory / 1e9 if device.type == "cuda" else 0
     return Hardware(device.type, training_precision(device) != torch.float32, cores, memory, workers)
+
+
+def device_name(device: torch.device) -> str:
+    if device.type == "cuda":
+        return torch.cuda.get_device_properties(device).name
+    return str(hardware_of(device, torch.get_num_threads()))
 
 
 def training_precision(device: torch.device) -> torch.dtype:

@@ -6,6 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from dpl_core.training.distributed import ProcessGroup
+
 Curve = list[tuple[int, dict[str, float]]]  # Each point is a step and the mean losses since the last point.
 
 
@@ -20,8 +22,10 @@ class History:
         self.step += 1
         self.recent.append(terms)
 
-    def add_point(self, names: list[str]) -> dict[str, float]:
-        means = dict(zip(names, torch.stack(self.recent).mean(0).tolist(), strict=True))
+    def add_point(self, names: list[str], group: ProcessGroup) -> dict[str, float]:
+        """Averages the recent losses over steps and workers. Only here do the workers exchange them."""
+        total = group.all_reduce(torch.stack(self.recent).mean(0))
+        means = dict(zip(names, (total / group.world_size).tolist(), strict=True))
         self.curve.append((self.step, means))
         self.recent.clear()
         return means

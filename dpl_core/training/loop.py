@@ -4,6 +4,7 @@ import logging
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 import torch
@@ -17,6 +18,7 @@ from dpl_core.training.batches import Batch
 from dpl_core.training.checkpoints import Checkpoints
 from dpl_core.training.devices import autocast, cudnn_benchmark, training_precision
 from dpl_core.training.distributed import ProcessGroup
+from dpl_core.training.fitting import PLAIN, Fit, recompute_blocks, split
 from dpl_core.training.history import Curve, History
 from dpl_core.training.optimizers import Schedule, match_state_layout
 
@@ -39,13 +41,18 @@ class TrainSpec:
     batches: Callable[[range], Iterator[Batch]]
     steps: int
     seed: int
+    fixed_networks: Sequence[nn.Module] = ()  # Those outside the objective that gradients pass through.
 
 
 def train(
-    spec: TrainSpec, group: ProcessGroup, checkpoints: Checkpoints, report: Callable[[int, int, Curve], None]
+    spec: TrainSpec,
+    group: ProcessGroup,
+    checkpoints: Checkpoints,
+    report: Callable[[int, int, Curve], None],
+    fit: Fit = PLAIN,
 ) -> Curve:
     """Trains from the newest checkpoint to the last step, and returns the loss curve."""
-    train_step, history = TrainStep(spec, group), History(group.device)
+    train_step, history = TrainStep(spec, group, fit), History(group.device)
     optimizers = {f"optimizer-{index}": optimizer for index, optimizer in enumerate(spec.optimizers)}
     state = {"objective": spec.objective, "scaler": train_step.scaler, **optimizers, "history": history}
     checkpoints.restore(state, group)
@@ -58,9 +65,9 @@ def train(
     try:
         for batch in _timed(spec.batches(range(history.step, spec.steps))):
             losses = train_step(batch, history.step)
-            history.add(group.all_reduce(torch.stack(list(losses.values()))) / group.world_size)
+            history.add(torch.stack(list(losses.values())))
             if history.step % log_interval == 0 or history.step == spec.steps:
-                _require_finite_losses(history.step, history.add_point(list(losses)))
+                _require_finite_losses(history.step, history.add_point(list(losses), group))
             if group.is_main and history.step < spec.steps and checkpoints.is_due(history.step):
                 _require_finite_weights(spec.objective, history.step)
                 checkpoints.save(history.step, state)
@@ -70,6 +77,8 @@ def train(
         checkpoints.save(history.step, state)
         logger.info("Stopped after step %d of %d", history.step, spec.steps)
         raise
+    finally:
+        checkpoints.wait()
     _require_finite_weights(spec.objective, spec.steps)
     return history.curve
 
@@ -77,8 +86,11 @@ def train(
 class TrainStep:
     """One forward pass, backward pass and update. It is a class so that `dpl bench` can time it alone."""
 
-    def __init__(self, spec: TrainSpec, group: ProcessGroup) -> None:
+    def __init__(self, spec: TrainSpec, group: ProcessGroup, fit: Fit = PLAIN) -> None:
         keep_freed_memory()
+        self.parts = fit.parts
+        for network in (spec.objective, *spec.fixed_networks) if fit.recomputes else ():
+            recompute_blocks(network)
         self.spec, self.group, self.precision = spec, group, training_precision(group.device)
         self.scaler = torch.GradScaler(group.device.type, enabled=self.precision == torch.float16)
         self.rates = [[parameters["lr"] for parameters in each.param_groups] for each in spec.optimizers]
@@ -93,14 +105,28 @@ class TrainStep:
             optimizer.zero_grad()
             for parameters, rate in zip(optimizer.param_groups, initial_rates, strict=True):
                 parameters["lr"] = rate * spec.schedule(step)
-        with cudnn_benchmark():
-            with autocast(group.device, self.precision):
-                losses: Losses = self.objective(batch, step)
-            self.scaler.scale(torch.stack(list(losses.values())).sum()).backward()
+        totals: Losses = {}
+        for number, (part, share) in enumerate(split(batch, self.parts), start=1):
+            for name, loss in self._add_gradients(part, step, share, is_last=number == self.parts).items():
+                totals[name] = totals.get(name, 0) + loss.detach() * share
         for optimizer in spec.optimizers:
             self.scaler.step(optimizer)
         self.scaler.update()
-        return {name: loss.detach() for name, loss in losses.items()}
+        return totals
+
+    def _add_gradients(self, batch: Batch, step: int, share: float, *, is_last: bool) -> Losses:
+        """Workers exchange their gradients only after a batch's last part."""
+        objective = self.objective
+        alone = (
+            objective.no_sync()
+            if isinstance(objective, DistributedDataParallel) and not is_last
+            else nullcontext()
+        )
+        with alone, cudnn_benchmark():
+            with autocast(self.group.device, self.precision):
+                losses: Losses = objective(batch, step)
+            self.scaler.scale(torch.stack(list(losses.values())).sum() * share).backward()
+        return losses
 
 
 def _timed(batches: Iterator[Batch]) -> Iterator[Batch]:
@@ -122,7 +148,11 @@ def _require_finite_losses(step: int, losses: dict[str, float]) -> None:
 
 
 def _require_finite_weights(objective: nn.Module, step: int) -> None:
-    if not all(tensor.isfinite().all() for tensor in (*objective.parameters(), *objective.buffers())):
+    learnt = [parameter for parameter in objective.parameters() if parameter.requires_grad]
+    # A sum is NaN or infinite if any of its terms is. One tensor of them makes a GPU wait only once.
+    if not torch.stack(
+        [tensor.detach().sum().isfinite() for tensor in (*learnt, *objective.buffers())]
+    ).all():
         raise WorkError(f"the weights became NaN or infinite by step {step}. {_REMEDY}")
 
 

@@ -28,7 +28,12 @@ def require_room(stages: Iterable[Stage], group: ProcessGroup) -> None:
             assert isinstance(stage, TrainTranslator)
             section, batch, crop = "translator", stage.settings.batch, stage.settings.crop
             pixel_bytes = 2 * 3 * IMAGE_BYTES
-        if (needed := batch // group.world_size * math.prod(crop) * pixel_bytes) > memory:
+        crops = batch // group.world_size
+        # A GPU holds the whole batch, but may take it through the networks one crop at a time.
+        pixel_bytes = (
+            crops * IMAGE_BYTES + pixel_bytes if group.device.type == "cuda" else crops * pixel_bytes
+        )
+        if (needed := math.prod(crop) * pixel_bytes) > memory:
             raise InputError(
                 f"{section}.batch: {batch} crops of {crop[0]}x{crop[1]} need over {needed / 1e9:,.0f} GB of "
                 f"memory on each worker, which has {memory / 1e9:,.0f} GB. Lower {section}.batch or "

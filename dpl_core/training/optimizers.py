@@ -1,5 +1,7 @@
 """Optimisers, and learning rates as functions of the step."""
 
+import re
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,6 +11,9 @@ from torch.optim import SGD, Adam, AdamW, Optimizer
 
 from dpl_core.networks.segmenter import Segmenter
 from dpl_core.spec.settings import Training
+
+RESTART_STEPS = 20
+_BLOCK = re.compile(r"(blocks|stages|features|layer\d)[._]\d+\.")  # How timm names a block's weights.
 
 Schedule = Callable[[int], float]  # Maps a step to the factor on every learning rate.
 
@@ -20,10 +25,11 @@ def segmenter_optimizer(segmenters: Sequence[Segmenter], training: Training) -> 
     # Under AdamW, norms and biases do not decay. The published optimisers decay everything.
     for_vectors = {"weight_decay": 0} if training.optimizer == "adamw" else {}
     groups: list[dict[str, Any]] = []
-    for part, multiplier in ((backbones, 1), (heads, training.head_multiplier)):
+    layers = _by_layer(backbones, training.layer_decay)
+    for parameters, multiplier in (*layers, (list(heads.parameters()), training.head_multiplier)):
         rate = training.learning_rate * multiplier
-        matrices = [each for each in part.parameters() if each.requires_grad and each.ndim > 1]
-        vectors = [each for each in part.parameters() if each.requires_grad and each.ndim <= 1]
+        matrices = [each for each in parameters if each.requires_grad and each.ndim > 1]
+        vectors = [each for each in parameters if each.requires_grad and each.ndim <= 1]
         groups.append({"params": matrices, "lr": rate})
         groups.append({"params": vectors, "lr": rate * training.bias_multiplier, **for_vectors})
     if training.optimizer == "sgd":
@@ -32,6 +38,20 @@ def segmenter_optimizer(segmenters: Sequence[Segmenter], training: Training) -> 
     if training.optimizer == "adam":
         return Adam(groups, betas=(0.9, 0.99), weight_decay=training.weight_decay, fused=True)
     return AdamW(groups, weight_decay=training.weight_decay, fused=True)
+
+
+def _by_layer(backbones: nn.ModuleList, decay: float) -> list[tuple[list[nn.Parameter], float]]:
+    """Groups the weights by the factor on their rate: 1 in the last block, times `decay` in each before."""
+    groups: dict[float, dict[nn.Parameter, None]] = defaultdict(dict)
+    for backbone in backbones:
+        blocks = {name: _BLOCK.match(name) for name, _ in backbone.named_parameters()}
+        above = len({block[0] for block in blocks.values() if block})  # The blocks that come after a weight.
+        entered = None
+        for name, parameter in backbone.named_parameters():
+            if (block := blocks[name]) and block[0] != entered:
+                above, entered = above - 1, block[0]
+            groups[decay**above][parameter] = None
+    return [(list(parameters), factor) for factor, parameters in groups.items()]
 
 
 def match_state_layout(optimizer: Optimizer) -> None:
@@ -45,14 +65,17 @@ def match_state_layout(optimizer: Optimizer) -> None:
                 state[name] = torch.empty_like(parameter).copy_(value)
 
 
-def segmenter_schedule(training: Training, steps: int) -> Schedule:
+def segmenter_schedule(training: Training, steps: int, steps_before: int = 0) -> Schedule:
     """Returns a linear warm-up times polynomial decay or, with `drop_every`, times step decay."""
 
     def factor(step: int) -> float:
-        warm_up = min(1, (step + 1) / (training.warmup_steps + 1))
+        # Going on with a schedule, a new optimiser needs only a few steps to gather its moments.
+        warm_up = min(1, (step + 1) / (RESTART_STEPS + 1)) if steps_before else 1
+        step += steps_before
+        warm_up *= min(1, (step + 1) / (training.warmup_steps + 1))
         if training.drop_every:
             return warm_up * 0.1 ** (step // training.drop_every)
-        return warm_up * (1 - step / max(steps, training.horizon or 0)) ** training.decay_power
+        return warm_up * (1 - step / max(steps_before + steps, training.horizon or 0)) ** training.decay_power
 
     return factor
 

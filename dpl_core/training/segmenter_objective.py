@@ -1,7 +1,7 @@
 """The segmenter's loss, as a list of terms. A new term is one function, and one line in `loss_terms`."""
 
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Iterable
+from contextlib import nullcontext
 from functools import partial
 from typing import NamedTuple
 
@@ -13,9 +13,10 @@ from dpl_core.method.losses import SOURCE, TARGET, domain_loss, segmentation_los
 from dpl_core.networks.discriminators import held_fixed
 from dpl_core.networks.heads import upsample
 from dpl_core.networks.kernels import upsample_by_products
-from dpl_core.networks.segmenter import BatchNorm
+from dpl_core.networks.segmenter import BatchNorm, running_statistics_held
 from dpl_core.plan.stages import Alignment
 from dpl_core.training.batches import Batch
+from dpl_core.training.fitting import WHOLE
 from dpl_core.training.loop import Losses
 from dpl_core.training.teacher import Teacher
 
@@ -40,9 +41,11 @@ class SegmenterObjective(nn.Module):
         discriminator: nn.Module | None = None,
         class_weights: Tensor | None = None,
         labelled: LabelledTarget | None = None,
+        mirrors: bool = True,
     ) -> None:
+        """`mirrors` says whether a mirrored image has the same classes."""
         super().__init__()
-        self.labelled = labelled
+        self.mirrors, self.source_weight = mirrors, _source_weight(target, labelled)
         self.segmenter, self.target, self.discriminator = segmenter, target, discriminator
         self.teacher = (
             Teacher(segmenter, target.consistency) if target and target.consistency.teacher else None
@@ -51,12 +54,14 @@ class SegmenterObjective(nn.Module):
 
     def forward(self, batch: Batch, step: int) -> Losses:
         """Runs each view apart, with its own batch statistics. The order of passes changes the result."""
-        # With labelled target images, batch norm keeps the target's statistics alone.
-        with _running_statistics_held(self.segmenter) if self.labelled else nullcontext():
+        # Where the source is only a help, batch norm keeps the target's statistics alone.
+        with running_statistics_held(self.segmenter) if self.source_weight < 1 else nullcontext():
             batch = batch | {"source_logits": _logits(self.segmenter, batch, "source")}
         if self.target and self.teacher and not self.target.labels:
             self.teacher.follow(self.segmenter, step)
-            batch |= self.teacher.pseudo_labels(_logits(self.teacher.network, batch, "target"))
+            both_ways = self.target.consistency.clean_teacher and self.mirrors
+            probabilities = _teachers_probabilities(self.teacher.network, batch, both_ways)
+            batch |= self.teacher.pseudo_labels(probabilities, batch.get("target_labels"))
         # This pass runs even if no term reads it, for batch norm's sake, unless mixed crops replace it.
         if self.target and (self.discriminator or class_mix_term not in self.terms):
             batch["target_logits"] = _logits(self.segmenter, batch, "target")
@@ -70,7 +75,7 @@ def loss_terms(
     labelled: LabelledTarget | None,
 ) -> list[Term]:
     """Lists the terms that a stage's settings ask for, in the order in which they run."""
-    terms: list[Term] = [partial(source_term, class_weights, labelled.source_weight if labelled else 1.0)]
+    terms: list[Term] = [partial(source_term, class_weights, _source_weight(target, labelled))]
     if labelled:
         terms.append(partial(labelled_term, labelled.class_weights))
     if target and (target.labels or target.consistency.teacher):
@@ -88,14 +93,24 @@ def source_term(class_weights: Tensor | None, weight: float, segmenter: nn.Modul
     """The first term of Eq. 2 and Eq. 8: cross-entropy against the source labels."""
     # Only true labels get class weights: on pseudo labels, they would inflate rare classes round by round.
     return {
-        "source": segmentation_loss(batch["source_logits"], batch["source_labels"], class_weights, weight)
+        "source": segmentation_loss(
+            batch["source_logits"],
+            batch["source_labels"],
+            class_weights,
+            weight,
+            batch.get("source_labels" + WHOLE),
+        )
     }
 
 
 def labelled_term(class_weights: Tensor, segmenter: nn.Module, batch: Batch) -> Losses:
     """Cross-entropy against the labels of `labelled_target`."""
     logits = _logits(segmenter, batch, "labelled")
-    return {"labelled": segmentation_loss(logits, batch["labelled_labels"], class_weights)}
+    return {
+        "labelled": segmentation_loss(
+            logits, batch["labelled_labels"], class_weights, whole=batch.get("labelled_labels" + WHOLE)
+        )
+    }
 
 
 def target_term(segmenter: nn.Module, batch: Batch) -> Losses:
@@ -108,12 +123,14 @@ def class_mix_term(segmenter: nn.Module, batch: Batch) -> Losses:
     pasted = batch["mixed_pasted"]
     labels = torch.where(pasted, batch["source_labels"], batch["target_labels"])
     weights = torch.where(pasted, 1.0, batch.get("target_weight", 1.0))
-    return {"target": segmentation_loss(_logits(segmenter, batch, "mixed"), labels, pixel_weights=weights)}
+    if (whole := batch.get("target_labels" + WHOLE)) is not None:
+        whole = torch.where(batch["mixed_pasted" + WHOLE], batch["source_labels" + WHOLE], whole)
+    return {"target": segmentation_loss(_logits(segmenter, batch, "mixed"), labels, None, weights, whole)}
 
 
 def masked_term(segmenter: nn.Module, batch: Batch) -> Losses:
     """MIC's consistency loss: predict the pseudo labels of a whole target crop from its unmasked blocks."""
-    with _running_statistics_held(segmenter):  # Masked crops are mostly grey.
+    with running_statistics_held(segmenter):  # Masked crops are mostly grey.
         logits = _logits(segmenter, batch, "masked")
     return {"masked": _pseudo_label_loss(logits, batch)}
 
@@ -140,18 +157,22 @@ def calibrate(segmenter: nn.Module, batches: Iterable[Batch]) -> None:
         _logits(segmenter, batch, "target")
 
 
-@contextmanager
-def _running_statistics_held(segmenter: nn.Module) -> Iterator[None]:
-    momenta = {layer: layer.momentum for layer in segmenter.modules() if isinstance(layer, BatchNorm)}
-    for layer in momenta:
-        layer.momentum = 0.0
-    yield
-    for layer, momentum in momenta.items():
-        layer.momentum = momentum
+def _source_weight(target: Alignment | None, labelled: LabelledTarget | None) -> float:
+    return labelled.source_weight if labelled else target.source_weight if target else 1.0
+
+
+def _teachers_probabilities(teacher: nn.Module, batch: Batch, both_ways: bool) -> Tensor:
+    """Returns the target crops' class probabilities. `both_ways` averages in their mirror images'."""
+    probabilities = _logits(teacher, batch, "target").softmax(1)
+    if not both_ways:
+        return probabilities
+    mirrored = {name: batch[name].flip(3) for name in ("target_images", "target_features") if name in batch}
+    return (probabilities + _logits(teacher, batch | mirrored, "target").softmax(1).flip(3)) / 2
 
 
 def _pseudo_label_loss(logits: Tensor, batch: Batch) -> Tensor:
-    return segmentation_loss(logits, batch["target_labels"], pixel_weights=batch.get("target_weight", 1.0))
+    weight, whole = batch.get("target_weight", 1.0), batch.get("target_labels" + WHOLE)
+    return segmentation_loss(logits, batch["target_labels"], None, weight, whole)
 
 
 def _logits(segmenter: nn.Module, batch: Batch, view: str) -> Tensor:

@@ -87,6 +87,10 @@ def evaluate(
 def export(
     model: ModelFolder,
     out: Annotated[Path, typer.Option(metavar="FILE.onnx", help="The file to write.")],
+    int8: Annotated[bool, typer.Option("--int8", help="8-bit weights, for ONNX Runtime on a CPU.")] = False,
+    images: Annotated[
+        Path | None, typer.Option(help="Check the graph on these images.", show_default="the job's samples/")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Write a model as one ONNX graph, from RGB pixels to class indexes."""
@@ -97,10 +101,9 @@ def export(
     from dpl_core.model.load import load_model
 
     loaded = load_model(model, "cpu")
-    export_onnx(loaded, out)
-    pixel_type = loaded.description.input_type
-    summary = f"Wrote {out}: `images` {pixel_type} [N, H, W, 3] RGB in, `labels` uint8 [N, H, W] out"
-    report({"out": str(out), "input": pixel_type, "classes": loaded.classes}, as_json, lambda _: say(summary))
+    agreement = export_onnx(loaded, out, int8=int8, images=images)
+    outcome = {"out": str(out), "bytes": out.stat().st_size, "input": loaded.description.input_type}
+    report(outcome | {"classes": loaded.classes, "agreement": agreement._asdict()}, as_json, _show_exported)
 
 
 def import_(
@@ -130,6 +133,19 @@ def import_(
 
     second_path = (source_path, generator) if source_path and generator else None
     report(import_model(checkpoint, out, branches, second_path, dual_weight), as_json, _show_imported)
+
+
+def _show_exported(outcome: Document) -> None:
+    agreement, graph = (
+        outcome["agreement"],
+        f"`images` {outcome['input']} [N, H, W, 3] RGB in, `labels` uint8 [N, H, W] out",
+    )
+    say(f"Wrote {outcome['out']} ({outcome['bytes'] / 1e6:.1f} MB): {graph}")
+    checked_on = f"{agreement['images']} image(s)" if agreement["images"] else "a generated image"
+    figures = f"{agreement['pixels']:.2f}% of the pixels, or {agreement['miou']:.1f} mIoU"
+    say(f"On {checked_on} it agrees with the model on {figures}.")
+    if not agreement["images"]:
+        say("There is no samples/ beside the model. To check it on real images, give --images.")
 
 
 def _show_imported(outcome: Document) -> None:

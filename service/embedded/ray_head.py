@@ -1,6 +1,7 @@
 """A Ray head that listens on loopback alone, asks for a token, and contacts nothing."""
 
 import os
+import resource
 import shutil
 import sys
 import tempfile
@@ -13,6 +14,7 @@ from service.settings import Settings
 from service.tokens import stored_token
 from workers.telemetry import TELEMETRY_OFF
 
+OPEN_FILES = 8192
 OBJECT_STORE_BYTES = 200 * 2**20  # Only the plan passes through it.
 # Ray's own bookkeeping takes its time from the cores that train.
 FRUGAL = {
@@ -37,6 +39,7 @@ def ray_head(settings: Settings) -> Iterator[Server]:
     token = stored_token(folder / "token")
     # Ray's dashboard probes cloud metadata addresses unless this file is in its home folder.
     (folder / "ray_bootstrap_config.yaml").write_text("{}\n")
+    _allow_more_open_files()
     port, dashboard_port = free_port(), free_port()
     with _scratch(folder / "temporary") as scratch:
         options = {
@@ -58,6 +61,14 @@ def ray_head(settings: Settings) -> Iterator[Server]:
         url, environment = f"http://{LOOPBACK}:{dashboard_port}", _environment(folder, port)
         with running(Server("Ray", url, "/api/jobs/", command, environment, folder, token)) as server:
             yield server
+
+
+def _allow_more_open_files() -> None:
+    """Ray inherits this process's limit, which is often 1,024, and `ray start` does not raise it."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = OPEN_FILES if hard == resource.RLIM_INFINITY else min(OPEN_FILES, hard)
+    if 0 <= soft < wanted:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
 @contextmanager

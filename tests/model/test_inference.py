@@ -37,7 +37,7 @@ def test_tiles_leave_no_seams(monkeypatch, size):
     torch.nn.init.normal_(generator.lighting.weight, std=0.1)
 
     def outputs():
-        return classify([Prediction(pixels, local_logits)], size), translate(generator, None, pixels)
+        return classify([Prediction(pixels, local_logits)], size), translate(generator, None, [pixels])[0]
 
     whole = outputs()
     for name, value in {"WHOLE_PIXELS": 0, "TILE": 64, "MARGIN": 40}.items():

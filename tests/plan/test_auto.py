@@ -13,6 +13,7 @@ from dpl_core.plan.recipes import RECIPES, SETTINGS_READ
 from dpl_core.plan.resolve import resolve_auto
 from dpl_core.spec.documents import resolve_job
 from dpl_core.spec.settings import Method
+from dpl_core.training.optimizers import segmenter_schedule
 from tests.helpers import TWO_CORES, auto_job, dpl, plan_of, scene_job, write_job
 
 H100 = Hardware("cuda", mixed_precision=True, cores=8, memory_gb=80, workers=1)
@@ -41,19 +42,42 @@ def test_a_cpu_gets_a_frozen_backbone_at_the_images_own_size(resolved):
         assert job.max_images is None
 
 
-def test_a_gpu_gets_the_published_schedule_and_the_largest_backbone_that_fits(resolved):
-    job = resolved(H100, source=24_966, target=2975, pixels=(2048, 1024))
-    assert (job.segmenter.backbone, job.training.tuned, job.size) == (LARGE.name, 1, (1024, 512))
-    assert (job.steps.round, job.training.warmup_steps, job.training.learning_rate) == (40_000, 1500, 6e-5)
-    assert job.consistency.model_dump() == {
-        "teacher": 0.999, "confidence": 0.968, "class_mix": True, "colour": 0.2, "mask": 0.7,
-    }  # fmt: skip
-    assert [resolved(replace(H100, memory_gb=size)).segmenter.backbone for size in (24, 8)] == [
+CITYSCAPES = {"source": 24_966, "target": 2975, "pixels": (2048, 1024)}
+
+
+def test_enough_gpus_get_the_published_recipe_in_full(resolved, scenes):
+    job = resolved(replace(H100, workers=8), **CITYSCAPES, resources={"workers": 8}, budget_minutes=1200)
+    published = resolve_job(scene_job(scenes, preset="vfm-uda"))
+    assert (published.segmenter.backbone, published.training.learning_rate) == (LARGE.name, 2.8e-6)
+    settings = set(Method.model_fields) - {"budget_minutes"}
+    assert job.model_dump(include=settings) == published.model_dump(include=settings)
+
+
+def test_one_gpu_gets_the_recipe_scaled_to_eight_hours(resolved):
+    job = resolved(H100, **CITYSCAPES)
+    assert (job.budget_minutes, job.segmenter.backbone, job.training.learning_rate) == (
+        480,
         BASE.name,
-        SMALL.name,
-    ]
+        1.4e-5,
+    )
+    assert (job.size, job.rounds * job.steps.round >= 10_000) == ((2048, 1024), True)
+    assert resolved(replace(H100, memory_gb=8), **CITYSCAPES).segmenter.backbone == SMALL.name
+    assert resolved(H100, **CITYSCAPES, training={"batch": 2}).training.learning_rate == 1.4e-6
     assert resolved(H100, source=30).training.tuned == 0.25
     assert resolved(H100, pixels=(5000, 5000)).size == (2500, 2500)
+
+
+def test_the_rounds_on_a_gpu_are_parts_of_one_schedule(scenes):
+    rounds = plan_of(scene_job(scenes, preset="vfm-uda")).adaptation.rounds[1:]
+    models = [each.target_model for each in rounds]
+    factors = [segmenter_schedule(model.training, model.steps, model.steps_before)(5000) for model in models]
+    assert factors == [0.875, 0.625, 0.375, 0.125]
+
+
+def test_auto_keeps_the_network_of_the_model_that_it_starts_from(scenes, finished):
+    plan = plan_of(scene_job(scenes, preset="auto", segmenter={"weights": str(finished.folder.model)}))
+    assert plan.timing.model.architecture == finished.plan.timing.model.architecture
+    assert plan.job.training.tuned == 1
 
 
 def test_an_empty_budget_is_the_usual_one(resolved):
@@ -66,7 +90,7 @@ def test_less_time_or_more_data_buys_less(resolved):
     assert hurried.size < usual.size
     assert hurried.steps.source < usual.steps.source
     assert 1000 < resolved(TWO_CORES, source=25_000, target=3000).max_images < 25_000
-    assert resolved(H100, budget_minutes=10).steps.round < resolved(H100).steps.round
+    assert resolved(H100, budget_minutes=1).steps.round < resolved(H100).steps.round
 
 
 @pytest.mark.parametrize(("pixels", "expected"), [((64, 64), (291, 291)), ((999, 960), (999, 960))])
@@ -149,8 +173,8 @@ def test_every_stage_works_at_the_chosen_size(scenes):
 def test_later_choices_build_on_the_jobs_own_settings(resolved):
     few = resolved(TWO_CORES, source=25_000, max_images=100)
     assert (few.segmenter.backbone, few.size) == (BASE.name, (480, 360))
-    assert resolved(TWO_CORES, training={"tuned": 1}).steps.source < resolved(TWO_CORES).steps.source / 4
-    assert 4 * resolved(H100, rounds=4).steps.round == resolved(H100).steps.round
+    assert resolved(TWO_CORES, training={"tuned": 1}).steps.source < resolved(TWO_CORES).steps.source / 3
+    assert resolved(H100, rounds=2).steps.round == 2 * resolved(H100).steps.round
     for segmenter in ({"backbone": "resnet18"}, {"pretrained": False}):
         assert resolved(TWO_CORES, segmenter=segmenter).training.tuned == 1
     assert resolved(TWO_CORES, recipe="dpl").adversarial.weight == 0.001

@@ -51,7 +51,7 @@ def ramps(tmp_path_factory):
 def keys_of(ramps, settings):
     audited = {"audit_labels": labelled(ramps / "target")["labels"]}
     plan = plan_of(scene_job(ramps, target=audited, **settings))
-    return {stage.name: stage.key for stage in plan.stages if stage is not plan.embedding}
+    return {stage.name: stage.key for stage in plan.stages if stage not in (plan.embedding, plan.timing)}
 
 
 @pytest.mark.parametrize("name", JOBS)

@@ -59,7 +59,7 @@ def test_another_backbone_never_reads_this_ones_features(automatic, scenes, tmp_
 def test_the_gpu_recipe_runs_and_tunes_only_the_last_blocks(scenes, tmp_path):
     """This runs on the CPU, so it tests the recipe's logic and says nothing of CUDA."""
     audited = {"images": str(scenes / "test/images"), "audit_labels": str(scenes / "test/labels")}
-    run = finish(auto_job(scenes, training={"tuned": 0.25}, target=audited), tmp_path, GPU)
+    run = finish(auto_job(scenes, training={"tuned": 0.25}, target=audited, rounds=1), tmp_path, GPU)
     assert "accuracy" in run.result["rounds"][1]["pseudo_labels"]
     _, losses = run.store.summary(run.stage("round-1/target-path"))["curve"][-1]
     assert list(losses) == ["source", "target", "masked"]

@@ -3,6 +3,7 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 from functools import partial
 
 import numpy as np
@@ -128,11 +129,36 @@ def test_a_late_writer_displaces_no_newer_checkpoint_and_damage_is_passed_over(t
 
     for history.step in (10, 20, 30, 5):
         checkpoints.save(history.step, {"history": history})
+    checkpoints.wait()
     for step in (30, 20):
         assert restored() == step
         newest = max(tmp_path.iterdir())
         newest.write_bytes(newest.read_bytes()[:-1])
     assert restored() == 0
+
+
+def test_training_goes_on_while_a_checkpoint_is_written_and_a_failed_one_loses_nothing(tmp_path, monkeypatch):
+    checkpoints, network = Checkpoints(tmp_path, CheckpointInterval(0, 1000)), nn.Linear(1, 1, bias=False)
+    may_write, save = threading.Event(), torch.save
+
+    def slowly(state, file):
+        assert may_write.wait(30)
+        if state["network"]["weight"].item() == 3:
+            raise OSError("the disk has failed")
+        save(state, file)
+
+    monkeypatch.setattr(torch, "save", slowly)
+    nn.init.constant_(network.weight, 1)
+    checkpoints.save(1, {"network": network})
+    nn.init.constant_(network.weight, 2)
+    assert (list(tmp_path.iterdir()), checkpoints.is_due(2)) == ([], False)
+    may_write.set()
+    nn.init.constant_(network.weight, 3)
+    checkpoints.save(3, {"network": network})
+    with pytest.raises(OSError, match="has failed"):
+        checkpoints.wait()
+    checkpoints.restore({"network": network}, CPU)
+    assert network.weight.item() == 1
 
 
 LAYOUTS = (torch.contiguous_format, torch.channels_last)

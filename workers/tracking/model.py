@@ -9,7 +9,6 @@ from mlflow.models import ModelSignature
 from mlflow.types import ParamSchema, ParamSpec, Schema, TensorSpec
 
 import dpl_core
-from dpl_core.store.models import read_description
 
 MODEL_REQUIREMENTS = (
     "imagecodecs",
@@ -26,7 +25,6 @@ MODEL_REQUIREMENTS = (
 
 def save_pyfunc(model: Path, path: Path) -> None:
     """Saves an MLflow model with `dpl_core` inside, so that it loads where dpl-service is not installed."""
-    pixel_type = np.dtype(read_description(model).input_type)
     mlflow.pyfunc.save_model(
         str(path),
         loader_module="dpl_core.results.pyfunc",
@@ -34,8 +32,14 @@ def save_pyfunc(model: Path, path: Path) -> None:
         code_paths=[str(Path(dpl_core.__file__).parent)],
         pip_requirements=[f"{name}=={version(name).partition('+')[0]}" for name in MODEL_REQUIREMENTS],
         signature=ModelSignature(
-            inputs=Schema([TensorSpec(pixel_type, (-1, -1, -1, 3))]),
+            inputs=None,  # A signature has room for one form of input, and the model takes arrays or files.
             outputs=Schema([TensorSpec(np.dtype("uint8"), (-1, -1, -1))]),
-            params=ParamSchema([ParamSpec("dual", "boolean", False), ParamSpec("scale", "double", 0.0)]),
+            params=ParamSchema(
+                [
+                    ParamSpec("dual", "boolean", False),
+                    ParamSpec("scale", "double", 0.0),
+                    ParamSpec("png", "boolean", False),
+                ]
+            ),
         ),
     )

@@ -7,7 +7,7 @@ from dpl_core.data.sampling.crops import Sample
 from dpl_core.limits import IGNORE
 from dpl_core.spec.settings import Consistency
 
-BLOCKS = 8  # Along each side of a masked crop.
+BLOCKS = 8  # Along each side of a masked crop, unless `mask_block` gives their size.
 
 
 def harder_views(
@@ -19,8 +19,11 @@ def harder_views(
         mixed = np.where(pasted[..., None], source["images"], target["images"])
         views["mixed"] = {"images": distort(random, mixed, settings.colour), "pasted": pasted}
     if settings.mask:
-        rows, columns = (np.arange(side) * BLOCKS // side for side in target["images"].shape[:2])
-        hidden = (random.random((BLOCKS, BLOCKS)) < settings.mask)[np.ix_(rows, columns)]
+        block, sides = settings.mask_block, target["images"].shape[:2]
+        rows, columns = (
+            np.arange(side) // block if block else np.arange(side) * BLOCKS // side for side in sides
+        )
+        hidden = (random.random((rows[-1] + 1, columns[-1] + 1)) < settings.mask)[np.ix_(rows, columns)]
         distorted = distort(random, target["images"], settings.colour)
         views["masked"] = {
             "images": np.where(hidden[..., None], np.float32(0.45), distorted),

@@ -5,7 +5,6 @@ from functools import cached_property
 
 import numpy as np
 
-TEMPERATURE = 0.01  # As in DAFormer. Classes with over a twentieth of the pixels are hardly ever drawn.
 MOST_REPEATS = 10  # A class's images are drawn at most this many times as often as other images.
 RAREST = 1e-4  # A class is weighed as if it had at least this share of the pixels.
 
@@ -14,6 +13,7 @@ RAREST = 1e-4  # A class is weighed as if it had at least this share of the pixe
 class RareClasses:
     share: float  # The share of all samples that are drawn for a rare class.
     pixels: np.ndarray  # [images, C]
+    temperature: float = 0.01  # A class with over five times this share of the pixels is hardly ever drawn.
 
     def draw(self, random: np.random.Generator) -> tuple[int, int] | None:
         """Draws an image and the class that its crop should show, or None for an ordinary sample."""
@@ -29,7 +29,7 @@ class RareClasses:
     def _chances(self) -> np.ndarray:
         """Each class's probability, then that of an ordinary sample, which `MOST_REPEATS` leaves over."""
         totals = self.pixels.sum(0)
-        rarity = np.exp(-totals / totals.sum() / TEMPERATURE) * (totals > 0)
+        rarity = np.exp(-totals / totals.sum() / self.temperature) * (totals > 0)
         chances = np.minimum(rarity / rarity.sum(), MOST_REPEATS * (self.pixels > 0).mean(0))
         return np.append(chances, max(0, 1 - chances.sum()))
 

@@ -1,0 +1,40 @@
+"""Runs `TimeModel`: how long a model takes for one frame, from its pixels to its mask."""
+
+import time
+from functools import partial
+from statistics import median
+
+import torch
+
+from dpl_core.networks.inference import Prediction, Segment, classify, quick_logits
+from dpl_core.plan.stages import TimeModel
+from dpl_core.store.stages import Summary
+from dpl_core.tasks.context import StageContext
+from dpl_core.tasks.inputs import frozen_segmenter
+from dpl_core.training.devices import device_name, training_precision
+
+MOST_RUNS, ENOUGH_SECONDS = 6, 1.5
+
+
+@torch.inference_mode()
+def time_model(stage: TimeModel, context: StageContext) -> Summary:
+    device, images = context.group.device, stage.images
+    network = partial(
+        quick_logits, frozen_segmenter(context.store, stage.model, device), training_precision(device)
+    )
+    prediction, frame = (
+        Prediction(images.read(0), Segment(network, device, images.white_level)),
+        images.files[0].size,
+    )
+    seconds: list[float] = []
+    while len(seconds) < 2 or (len(seconds) < MOST_RUNS and sum(seconds) < ENOUGH_SECONDS):
+        started = time.perf_counter()
+        classify([prediction], frame)
+        seconds.append(time.perf_counter() - started)
+    context.report(1, 1)
+    # The first run also chooses kernels and allocates memory.
+    return {
+        "milliseconds": round(1000 * median(seconds[1:]), 1),
+        "frame": frame,
+        "hardware": device_name(device),
+    }
