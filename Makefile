@@ -10,8 +10,7 @@ test: install
 	$(BIN)/pytest -m "not slow" --numprocesses 2 --dist loadfile
 
 # The quick tests go first, so that most failures show early.
-test-all: install
-	$(BIN)/pytest -m "not slow"
+test-all: test
 	$(BIN)/pytest -m slow
 
 soak: install

@@ -33,7 +33,7 @@ from dpl_core.training.distributed import ProcessGroup
 from dpl_core.training.fitting import Fit, fits_to_try
 
 CPU = ProcessGroup(torch.device("cpu"))
-CASES = [("paper-resnet101", 16), ("auto", 16), ("auto", 24), ("auto", 80), ("vfm-uda", 80)]
+CASES = [("auto", 16), ("auto", 24), ("auto", 80), ("vfm-uda", 80), ("paper-resnet101", 16)]
 
 
 class PeakMemory(TorchDispatchMode):
@@ -91,6 +91,9 @@ def peak_bytes(stage: TrainSegmenter | TrainTranslator, fit: Fit) -> int:
             "frozen_segmenter",
             lambda _, model, device: build_segmenter(model.architecture).eval().requires_grad_(False),
         ),
+        # timm reads its drop-path rates, which are all zero, from a tensor.
+        patch.multiple(torch.Tensor, item=lambda _: 0.0, tolist=lambda rates: [0.0] * len(rates)),
+        patch.object(torch.Tensor, "__deepcopy__", lambda tensor, _: tensor.detach().clone()),  # The teacher.
         # These two take the way that they take on a GPU.
         patch.object(InstanceNorm, "forward", lambda _, maps: F.instance_norm(maps)),
         patch.object(

@@ -39,9 +39,9 @@ def stage_costs(stages: Sequence[Stage]) -> dict[str, float]:
     return amounts
 
 
-def share_stored(store: Store, stages: Sequence[Stage]) -> float:
+def share_stored(store: Store, stages: Sequence[Stage], costs: dict[str, float] | None = None) -> float:
     """Returns the share of the stages' cost that the store has, as results or as checkpoints."""
-    costs, stored = stage_costs(stages), 0.0
+    costs, stored = costs or stage_costs(stages), 0.0
     for stage in stages:
         share = 1 if store.has(stage) else store.saved_step(stage.key) / (stage.recipe.get("steps") or 1)
         stored += share * costs[stage.key]

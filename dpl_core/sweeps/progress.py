@@ -3,8 +3,9 @@
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
-from dpl_core.plan.costs import share_stored
+from dpl_core.plan.costs import share_stored, stage_costs
 from dpl_core.spec.sweep import Sweep
 from dpl_core.store.keys import Stage
 from dpl_core.store.stages import Store
@@ -22,6 +23,10 @@ class SweepProgress:
     first: tuple[float, float] | None = None  # The time and the fraction at the first report.
     reported_at: float = float("-inf")
 
+    @cached_property
+    def _costs(self) -> dict[str, float]:
+        return stage_costs(self.stages)
+
     def report(self) -> None:
         if (now := time.monotonic()) - self.reported_at < SECONDS_BETWEEN_EVENTS:
             return
@@ -31,7 +36,7 @@ class SweepProgress:
         active = list(filter(None, (trial.events.latest("progress") for trial in started)))
         trials = self.sweep.trial_count()
         share_of_trials = (ended + sum(event["fraction"] for event in active)) / trials
-        fraction = share_stored(self.store, self.stages) if self.stages else share_of_trials
+        fraction = share_stored(self.store, self.stages, self._costs) if self.stages else share_of_trials
         since, before = self.first = self.first or (now, fraction)
         latest = max(
             active, key=lambda event: event["time"], default={"stage": "starting", "step": 0, "steps": 1}
