@@ -54,6 +54,10 @@ class InterruptionError(WorkError):
     """A process or node died under the work, which may well succeed when it is tried again."""
 
 
+class BucketError(WorkError):
+    """A bucket cannot be used until the operator mends its credentials or cache. No file is at fault."""
+
+
 class StoppedError(WorkError):
     """The job has been paused, cancelled or given to another attempt."""
 

@@ -1,6 +1,6 @@
 """The service's settings: `DPL_*` environment variables, which `dpl serve`'s flags override."""
 
-import os
+import re
 import stat
 from contextlib import suppress
 from pathlib import Path
@@ -11,13 +11,15 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict, SettingsError
 
 from dpl_core.errors import InputError
+from dpl_core.spec.buckets import as_path
 from dpl_core.store.folders import JobFolder
 from dpl_core.store.stages import Store
 from workers.attempt import AttemptFolder
 
 RealPath = Annotated[Path, AfterValidator(lambda path: path.expanduser().resolve())]
-PathList = BeforeValidator(
-    lambda value: list(filter(None, value.split(os.pathsep))) if isinstance(value, str) else value
+DataRoot = Annotated[Path, AfterValidator(lambda path: as_path(path).expanduser().resolve())]
+PathList = BeforeValidator(  # Colons part the paths, except that of `s3://`.
+    lambda value: list(filter(None, re.split(r":(?!//)", value))) if isinstance(value, str) else value
 )
 HOME_FOLDERS = ("jobs", "store", "uploads", "mlflow", "ray")
 Port = Annotated[int, Field(ge=0, le=65535)]
@@ -50,7 +52,7 @@ class Settings(BaseSettings):
     home: RealPath = Field(default_factory=lambda: user_data_path("dpl"))
     host: str = "127.0.0.1"
     port: Port = 8000
-    data_root: Annotated[tuple[RealPath, ...], NoDecode, PathList] = Field(
+    data_root: Annotated[tuple[DataRoot, ...], NoDecode, PathList] = Field(
         default_factory=lambda: (Path.cwd(),)
     )
     token: SecretStr | None = None

@@ -18,7 +18,9 @@ from dpl_core.errors import InputError, WorkError
 from dpl_core.plan.compile import Plan
 from dpl_core.plan.hardware import Hardware
 from dpl_core.run import check_progress
+from dpl_core.spec.buckets import BucketPath
 from dpl_core.spec.job import Job
+from dpl_core.store.downloads import warm
 from dpl_core.training.devices import hardware_of, local_device
 from workers.attempt import MOUNT_ADVICE, Attempt, Placement
 
@@ -71,7 +73,8 @@ def require_assigned_gpu(placement: Placement) -> None:
 def require_files(plan: Plan, written: Iterable[Path]) -> None:
     """Checks that this node has the job's data, and the paths that this attempt has `written` elsewhere.
 
-    The latter tell the shared DPL_HOME from a local folder of the same name.
+    The latter tell the shared DPL_HOME from a local folder of the same name. Data in buckets starts to be
+    fetched, so that training does not wait for it.
     """
     modes = dict.fromkeys(written, os.R_OK | os.W_OK)
     modes |= {path: os.R_OK for _, files in plan.data.sets() for path in files.paths(0)}
@@ -81,3 +84,5 @@ def require_files(plan: Plan, written: Iterable[Path]) -> None:
         if not is_accessible(path, mode):
             node = f"{socket.gethostname()} ({ray.util.get_node_ip_address()})"
             raise WorkError(f"node {node} cannot use {path}. {MOUNT_ADVICE}")
+    if remote := [files for _, files in plan.data.sets() if isinstance(files.folder, BucketPath)]:
+        warm(path for files in remote for index in range(len(files.files)) for path in files.paths(index))

@@ -3,7 +3,6 @@
 import hashlib
 import os
 import shutil
-import time
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -17,11 +16,13 @@ from dpl_core.data.formats.decoding import content_digest
 from dpl_core.errors import WorkError
 from dpl_core.networks.kernels import OneDnnKernels
 from dpl_core.networks.segmenter import TransformerSegmenter
+from dpl_core.store.eviction import evict
 from dpl_core.store.files import replacing
 
 VERSION = 2  # Raise it whenever `_compute` starts to give other results.
 RESERVED_DISK_BYTES = 2**30
 MAX_BYTES = 50 * 10**9  # Or a quarter of the disk, if that is less.
+# Files in use stay: a job that outgrows the cache would else evict each one before reading it again.
 IN_USE_SECONDS = 15 * 60
 
 
@@ -62,7 +63,7 @@ class FeatureCache:
         if self._unchecked_bytes < features.nbytes:
             cap = min(MAX_BYTES, shutil.disk_usage(self.root).total // 4)
             self._unchecked_bytes = max(features.nbytes, cap // 100)
-            self._has_room = _evict(self.root, down_to=cap - self._unchecked_bytes)
+            self._has_room = evict(self.root.glob("*/*.npy"), cap - self._unchecked_bytes, IN_USE_SECONDS)
         self._unchecked_bytes -= features.nbytes
         if not self._has_room:
             return
@@ -90,22 +91,3 @@ class FeatureCache:
         for tensor in (segmenter.mean, segmenter.std, *segmenter.backbone.state_dict().values()):
             digest.update(tensor.flatten()[:1024].cpu().numpy().tobytes())
         return self.root / digest.hexdigest()[:16]
-
-
-def _evict(root: Path, down_to: int) -> bool:
-    """Deletes the least recently used files until the rest fit in `down_to` bytes, and says if they do.
-
-    Files in use stay: a job that outgrows the cache would else evict each one before reading it again.
-    """
-    files = []
-    for path in root.glob("*/*.npy"):
-        with suppress(FileNotFoundError):
-            status = path.stat()
-            files.append((status.st_mtime, status.st_size, path))
-    total = sum(size for _, size, _ in files)
-    for used_at, size, path in sorted(files):
-        if total <= down_to or time.time() - used_at < IN_USE_SECONDS:
-            break
-        path.unlink(missing_ok=True)
-        total -= size
-    return total <= down_to

@@ -10,6 +10,7 @@ from pydantic import BaseModel, ValidationError
 
 from dpl_core.errors import InputError, is_transient
 from dpl_core.limits import MAX_DOCUMENT_BYTES, MAX_DOCUMENT_DEPTH, MAX_DOCUMENT_VALUES
+from dpl_core.spec.buckets import as_path
 from dpl_core.spec.data import DATA_PATH_KEYS
 from dpl_core.spec.job import Job
 from dpl_core.spec.presets import PRESETS
@@ -97,12 +98,15 @@ def _parse(content: bytes, *, is_json: bool) -> Any:
         raise InputError(f"the document is not valid {'JSON' if is_json else 'YAML'}: {error}") from None
 
 
-def parse_document(content: bytes, *, is_json: bool = False) -> Document:
+def parse_document(
+    content: bytes,
+    *,
+    is_json: bool = False,
+    expected: str = "a job has at least 'classes', 'source' and 'target'",
+) -> Document:
     document = _parse(content, is_json=is_json)
     if not isinstance(document, dict):
-        raise InputError(
-            "the document should be a set of keys; a job has at least 'classes', 'source' and 'target'"
-        )
+        raise InputError(f"the document should be a set of keys; {expected}")
     return document
 
 
@@ -173,7 +177,8 @@ def with_absolute_paths(document: Document, folder: Path) -> Document:
 def absolute(text: str, folder: Path) -> str:
     if text.startswith("job:"):
         return text
-    return str(Path.home() / text[2:] if text.startswith("~/") else folder / text)
+    path = Path.home() / text[2:] if text.startswith("~/") else as_path(text)
+    return str(path if path.is_absolute() else folder / path)
 
 
 def resolve_job(document: Document) -> Job:

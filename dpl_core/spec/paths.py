@@ -6,10 +6,15 @@ from typing import Annotated
 
 from pydantic import AfterValidator
 
+from dpl_core.spec.buckets import BucketPath, as_path
+
 JOB_MODEL = re.compile(r"job:([0-9a-f]{12})(?:/(student|source-only))?")  # A model of the service's job.
 
 
 def _usable_path(path: Path) -> Path:
+    path = as_path(path)
+    if isinstance(path, BucketPath) and not re.match(r"s3://[\w.-]+(/|$)", str(path), re.ASCII):
+        raise ValueError("write s3://bucket/prefix; the endpoint and credentials are the operator's to set")
     if "\0" in str(path) or any(len(part.encode()) > 255 for part in path.parts):
         raise ValueError("this cannot be a file's path")
     if not path.is_absolute():
@@ -25,5 +30,6 @@ def _usable_model(path: Path) -> Path:
     return path
 
 
+AnyPath = Annotated[Path, AfterValidator(as_path)]  # One that is read back from JSON may lie in a bucket.
 AbsolutePath = Annotated[Path, AfterValidator(_usable_path)]
 ModelPath = Annotated[Path, AfterValidator(_usable_model)]

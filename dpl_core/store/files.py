@@ -10,6 +10,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from dpl_core.store.downloads import on_disk
+
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
@@ -51,5 +53,5 @@ def size_of(path: Path) -> int:
 
 
 def file_digest(path: Path) -> str:
-    with path.open("rb") as stream:
+    with on_disk(path).open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()

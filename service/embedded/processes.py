@@ -14,6 +14,7 @@ import httpx
 import psutil
 
 from dpl_core.errors import WorkError
+from dpl_core.store.downloads import cache_variables
 
 logger = logging.getLogger(__name__)
 
@@ -51,7 +52,7 @@ class Server:
         with self.log.open("wb") as log:
             self.process = subprocess.Popen(
                 self.command,
-                env={**inherited, **self.secrets, OWNER: str(self.folder)},
+                env={**inherited, **cache_variables(), **self.secrets, OWNER: str(self.folder)},
                 cwd=self.folder,
                 stdin=subprocess.DEVNULL,
                 stdout=log,

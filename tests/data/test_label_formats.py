@@ -1,16 +1,15 @@
 """Formats of labels and roles of data are each declared by a line in a table."""
 
 import json
-from collections import Counter
 
-import numpy as np
 import pytest
 
 from dpl_core.data.check.job import check_job
 from dpl_core.data.check.manifest import fixed_data
 from dpl_core.data.formats import labels
-from dpl_core.data.formats.listing import Listing
-from dpl_core.data.formats.masks import Mask
+from dpl_core.data.formats.masks import Drawn
+from dpl_core.data.formats.pairing import Matches, Origin
+from dpl_core.data.formats.shapes import Shape, box, paint
 from dpl_core.data.sets import HeldOutLabels, SourceLabels, TargetLabels
 from dpl_core.errors import InputError
 from dpl_core.spec.documents import resolve_job
@@ -20,32 +19,34 @@ from tests.data.files import CLASSES, shapes, write_set
 from tests.helpers import noise, save
 
 
-def read_rectangle(file, image, legend):
-    left, top, right, bottom = json.loads(file.read_text())[image.name]
-    values = np.zeros((32, 48), np.uint8)
-    values[top:bottom, left:right] = 1
-    indexes = np.uint8([legend.indexes["0"], legend.indexes["1"]])
-    return Mask(indexes[values], Counter(map(str, values.flat)))
+def read_rectangle(folder, origin, size, legend):
+    corners = json.loads((folder / origin.files[0]).read_text())[origin.entry]
+    return paint([Shape("box", Drawn.AREA, [box(corners, size)])], size, legend)
 
 
 RECTANGLES = labels.LabelFormat(
-    find=lambda path, roots: Listing(path.parent, [path.name]) if path.suffix == ".json" else None,
-    pair=lambda images, files, faults: [(name, files.names[0]) for name in images.names],
+    pair=lambda images, files, faults: Matches(
+        {name: Origin((*files.names,), name) for name in images.names}
+    ),
     read=read_rectangle,
-    class_table=lambda files: {"0": "ground", "1": "box"},
+    extension=".json",
+    recognises=lambda content: content.startswith(b'{"a.png"'),
 )
 
 
 def test_a_format_with_one_file_for_all_images_is_checked_read_and_watched(tmp_path, monkeypatch):
     monkeypatch.setitem(labels.FORMATS, "rectangles", RECTANGLES)
-    monkeypatch.setattr(labels, "FORMATS", {"rectangles": RECTANGLES, **labels.FORMATS})  # To be tried first.
     boxes, file = {"a.png": [0, 0, 4, 5], "b.png": [8, 8, 18, 11]}, tmp_path / "boxes.json"
     file.write_text(json.dumps(boxes))
     for seed, name in enumerate(boxes):
         save(tmp_path / "images" / name, noise(seed))
     images = {"images": str(tmp_path / "images")}
     job = resolve_job(
-        {"classes": ["box", "ground"], "source": images | {"labels": str(file)}, "target": images}
+        {
+            "classes": ["box", "ground"],
+            "source": images | {"labels": str(file), "background": "ground"},
+            "target": images,
+        }
     )
 
     def attempt():

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dpl_core.data.formats.listing import Listing, list_pictures
-from dpl_core.data.formats.pairing import pair
+from dpl_core.data.formats.pairing import pair_by_name
 from dpl_core.data.formats.problems import Fault, Faults
 from dpl_core.errors import InputError
 
@@ -16,8 +16,9 @@ suffixes = st.sampled_from(["", "_L", "_mask", "-seg", ".labels", "_1stHO", "_gt
 
 def paired(images, masks):
     faults = Faults()
-    pairs = pair(Listing(Path(), sorted(images)), Listing(Path(), sorted(masks)), faults)
-    return dict(pairs), dict(faults.counts)
+    origins, _ = pair_by_name(Listing(Path(), sorted(images)), Listing(Path(), sorted(masks)), faults)
+    faults.counts.update(Fault.NO_MASK for origin in origins.values() if not origin.files)
+    return {image: origin.files[0] for image, origin in origins.items() if origin.files}, dict(faults.counts)
 
 
 @given(stems=stems, suffix=suffixes, ending=st.sampled_from([".png", ".PNG", ".tiff"]))

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from itertools import combinations
 
+from dpl_core.data.check.near_copies import LEAST_CORRELATION, MOST_COMPARED, closest
 from dpl_core.data.check.survey import Survey
 from dpl_core.data.formats.intensity import Scaling, scaling_problem
 from dpl_core.data.formats.problems import Fault
@@ -56,6 +57,14 @@ def notes_on(job: Job, surveys: Surveys, scalings: dict[str, Scaling]) -> Iterat
     source = surveys.get("source", Survey())
     if source.legend.is_binary:
         yield f"source: the masks hold only 0 and 255, so 255 is '{job.classes[1]}' everywhere"
+    for role, found in surveys.items():
+        if source.legend.by_name and found.mask_files and not found.legend.is_named:
+            second = "255" if found.legend.is_binary else "1"
+            yield (
+                f"{role}: the masks' values are read by the order of 'classes', and not by the source's ids: "
+                f"0 is '{job.classes[0]}' and {second} is '{job.classes[1]}'"
+            )
+    yield from _near_copy_notes(surveys)
     if source.pixels and not source.problems and not all(source.pixels):
         lacking = [name for name, count in zip(job.classes, source.pixels, strict=True) if not count]
         yield f"source: no pixel is {', '.join(map(repr, lacking))}, so the model cannot learn that"
@@ -79,6 +88,27 @@ def notes_on(job: Job, surveys: Surveys, scalings: dict[str, Scaling]) -> Iterat
                 f"{overlap}, so the scores are for images that the model has seen, "
                 "though without their labels"
             )
+
+
+def _near_copy_notes(surveys: Surveys) -> Iterator[str]:
+    if not (test := surveys.get("test")):
+        return
+    for role, found in surveys.items():
+        if ROLES[role].labels == "held_out":
+            continue
+        same = {file.digest for file in found.image_files}  # These have a note of their own.
+        others = [index for index, file in enumerate(test.image_files) if file.digest not in same]
+        sample = others[:: max(1, math.ceil(len(others) / MOST_COMPARED))]
+        correlations, places = closest([test.thumbnails[index] for index in sample], found.thumbnails)
+        if not (count := int((correlations >= LEAST_CORRELATION).sum())):
+            continue
+        best = int(correlations.argmax())
+        ours, theirs = test.image_files[sample[best]].name, found.image_files[places[best]].name
+        among = "its images" if sample == others else f"a sample of {len(sample)} of its images"
+        yield (
+            f"test: {count:,} of {among} are near copies of {role} images (such as {ours} of {theirs}), as "
+            "frames of one video are. The scores may be higher than on new scenes; test on other recordings"
+        )
 
 
 def _labelled_target_problems(surveys: Surveys) -> Iterator[str]:
@@ -107,9 +137,11 @@ def _palette_problems(surveys: Surveys) -> Iterator[str]:
 def _order_problems(job: Job, surveys: Surveys) -> Iterator[str]:
     """If the source's mapping only reorders the classes, a set without one may well have that order too."""
     source, indexes = surveys["source"], set(map(str, range(len(job.classes))))
-    if {
-        value for value, index in source.legend.indexes.items() if index != IGNORE and "," not in value
-    } <= indexes:
+    if (
+        not source.legend.by_name
+        and {value for value, index in source.legend.indexes.items() if index != IGNORE and "," not in value}
+        <= indexes
+    ):
         for role, found in surveys.items():
             if not found.legend.is_named and (conflicts := _conflicts(source, found)):
                 yield (
@@ -136,7 +168,7 @@ def _mask_among(unlabelled: Survey, labelled: Survey) -> str | None:
     image_folder, mask_folder = unlabelled.image_folder.resolve(), labelled.mask_folder.resolve()
     if not (image_folder.is_relative_to(mask_folder) or mask_folder.is_relative_to(image_folder)):
         return None
-    masks = {f"{mask_folder}/{file.name}" for file in labelled.mask_files}
+    masks = {f"{mask_folder}/{name}" for file in labelled.mask_files for name in file.origin.files}
     return next(
         (path for file in unlabelled.image_files if (path := f"{image_folder}/{file.name}") in masks), None
     )

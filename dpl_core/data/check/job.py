@@ -28,7 +28,7 @@ class JobData:
     target: Images
     labelled_target: TargetLabels | None
     held_out: dict[str, HeldOutLabels]
-    binary_masks: bool | None  # Whether 255 is the second class. None if only the source's mapping says so.
+    binary_masks: bool | None  # Whether 255 is the second class. None if the masks at hand decide.
     findings: dict[str, Any]
     float_samples: bool = False  # Whether the target's images need float32.
 
@@ -112,12 +112,13 @@ class Check:
             if unseen:  # Otherwise all are scored, and the verdict says that they were trained on.
                 held_out["test"] = test.subset(unseen)
         legend, target = self.surveys["source"].legend, self.surveys["target"]
+        is_unsaid = legend.by_name or (legend.is_named and legend.indexes.get("255") == 1)
         return JobData(
             source,
             target.images(self._scaling("target")),
             labelled_target,
             held_out,
-            binary_masks=None if legend.is_named and legend.indexes.get("255") == 1 else legend.is_binary,
+            binary_masks=None if is_unsaid else legend.is_binary,
             findings=self.findings(),
             float_samples=any(each.is_float for each in target.ranges),
         )
@@ -141,9 +142,18 @@ def check_job(
     surveys: Surveys = {}
 
     def read(role: str, data: Data) -> None:
-        classes = job.classes if ROLES[role].labels else None
-        binary = surveys["source"].legend.is_binary if surveys else None  # The source decides for all roles.
-        surveys[role] = survey(data, classes, binary=binary, roots=roots, progress=partial(progress, role))
+        # The source decides for all roles whether 255 is a class, if its labels have values at all.
+        legend = surveys["source"].legend if surveys else None
+        surveys[role] = survey(
+            data,
+            job.classes if ROLES[role].labels else None,
+            binary=None if legend is None or legend.by_name else legend.is_binary,
+            bands=job.data()[ROLES[role].domain].bands,
+            is_partial=role == "audit",
+            thumbnails=job.test is not None,
+            roots=roots,
+            progress=partial(progress, role),
+        )
 
     for role, data in job.data().items():
         read(role, data)

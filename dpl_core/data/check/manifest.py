@@ -13,11 +13,11 @@ from pydantic import BaseModel, ConfigDict
 
 from dpl_core.data.check.job import CheckProgress, JobData, check_job
 from dpl_core.data.check.paths import require_paths
-from dpl_core.data.check.survey import in_threads
 from dpl_core.data.formats.intensity import WHITE_LEVELS, SampleRange, Scaling, robust_scaling
 from dpl_core.data.formats.layouts import locate
 from dpl_core.data.formats.listing import Roots
 from dpl_core.data.formats.problems import EXAMPLES
+from dpl_core.data.formats.threads import in_threads
 from dpl_core.data.sets import Images, Labels
 from dpl_core.errors import InputError
 from dpl_core.spec.job import Job
@@ -121,7 +121,7 @@ def _require_same_content(data: JobData, progress: CheckProgress) -> None:
         for done, problem in enumerate(in_threads(partial(_change_in, files), range(count)), start=1):
             progress(role, done, count)
             problems += [f"{role}: {problem}"] if problem else []
-    if problems:
+    if problems := list(dict.fromkeys(problems)):  # Many images may share a file of annotations.
         more = [f"and {len(problems) - EXAMPLES:,} more"] * (len(problems) > EXAMPLES)
         raise InputError(*problems[:EXAMPLES], *more, REMEDY)
 

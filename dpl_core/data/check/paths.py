@@ -1,31 +1,36 @@
 """The part of the check that reads no images, and so is quick enough to run at submission."""
 
-import os
+from pathlib import Path
 
 from dpl_core.data.check.weights import require_usable_start
-from dpl_core.data.formats.listing import Roots, require_present
-from dpl_core.errors import InputError
+from dpl_core.data.formats.listing import Roots, lexists, require_present
+from dpl_core.errors import BucketError, InputError
 from dpl_core.spec.job import Job
 from dpl_core.store.models import DESCRIPTION_FILE, SEGMENTER_FILE
 
 
 def path_problems(job: Job, roots: Roots) -> list[str]:
-    problems, paths = [], list(job.paths().items())
-    if (weights := job.segmenter.weights) and weights.is_dir():
-        files = [weights / DESCRIPTION_FILE, weights / SEGMENTER_FILE]
-        if any(map(os.path.lexists, files)):  # Otherwise `require_usable_start` refuses the folder.
-            paths += [("segmenter.weights", file) for file in files]
-    for key, path in paths:
+    problems = []
+    for key, path in job.paths().items():
         try:
             require_present(path, roots)
-        except InputError as error:
+            if key == "segmenter.weights":
+                _require_model_files(path, roots)
+        except (InputError, BucketError) as error:
             problems.append(f"{key}: {error}")
-    if weights and not problems:
+    if job.segmenter.weights and not problems:
         try:
             require_usable_start(job)
-        except InputError as error:
+        except (InputError, BucketError) as error:
             problems.append(f"segmenter.weights: {error}")
     return problems
+
+
+def _require_model_files(weights: Path, roots: Roots) -> None:
+    files = [weights / DESCRIPTION_FILE, weights / SEGMENTER_FILE]
+    if weights.is_dir() and any(map(lexists, files)):  # Otherwise `require_usable_start` refuses a folder.
+        for file in files:
+            require_present(file, roots)
 
 
 def require_paths(job: Job, roots: Roots) -> None:

@@ -1,8 +1,6 @@
 """Reads every file of one data set, and collects what it finds."""
 
-import os
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,28 +8,46 @@ from typing import TypeVar
 
 import numpy as np
 
-from dpl_core.data.formats.bands import drops_bands, shown_samples
+from dpl_core.data.check.near_copies import thumbnail
+from dpl_core.data.formats import class_masks
+from dpl_core.data.formats.bands import Bands, drops_bands
 from dpl_core.data.formats.decoding import content_digest, read_raster
-from dpl_core.data.formats.images import as_rgb, size_of
+from dpl_core.data.formats.images import image_of, size_of
 from dpl_core.data.formats.intensity import SampleRange, Scaling, joint_range, sample_range
 from dpl_core.data.formats.labels import FORMATS, find_labels
-from dpl_core.data.formats.layouts import list_files, locate
-from dpl_core.data.formats.legends import ValueTally, class_indexes, class_pixels, named_values
-from dpl_core.data.formats.listing import UNSUPPORTED, Roots, extension, require_inside
-from dpl_core.data.formats.masks import Legend, Mask, Palette
-from dpl_core.data.formats.predictions import without_predictions
-from dpl_core.data.formats.problems import Fault, Faults, FileError
+from dpl_core.data.formats.layouts import Places, in_split, locate
+from dpl_core.data.formats.legends import (
+    ValueTally,
+    background_index,
+    class_indexes,
+    class_pixels,
+    legend_by_name,
+    mapped_labels,
+    named_values,
+)
+from dpl_core.data.formats.listing import (
+    UNSUPPORTED,
+    Listing,
+    Roots,
+    extension,
+    list_all,
+    list_pictures,
+    passed_over,
+    require_inside,
+)
+from dpl_core.data.formats.masks import Legend, Mask, Palette, read_mask
+from dpl_core.data.formats.pairing import Origin
+from dpl_core.data.formats.predictions import without_geotiff_twins, without_predictions
+from dpl_core.data.formats.problems import Fault, Faults, FileError, size_error
 from dpl_core.data.formats.tables import read_table
+from dpl_core.data.formats.threads import in_threads
 from dpl_core.data.sets import File, Images, Labels, joint_digest
 from dpl_core.errors import InputError
 from dpl_core.spec.data import Data
 
 Progress = Callable[[int, int], None]  # Files done, files in all.
 Kind = TypeVar("Kind", bound=Labels)
-Item = TypeVar("Item")
-Outcome = TypeVar("Outcome")
-
-THREADS = min(8, os.cpu_count() or 1)
+Pair = tuple[str, Origin | None]  # An image's name, and where its labels are if they are to be read.
 
 
 @dataclass
@@ -51,6 +67,8 @@ class Survey:
     palettes: Palette = field(default_factory=Palette)
     image_files: list[File] = field(default_factory=list)
     mask_files: list[File] = field(default_factory=list)
+    bands: Bands = None
+    thumbnails: list[bytes] = field(default_factory=list)  # One for each image, if they were asked for.
 
     @property
     def sample_range(self) -> SampleRange | None:
@@ -62,7 +80,15 @@ class Survey:
     def images(self, scaling: Scaling) -> Images:
         files = tuple(self.image_files[index] for index in self._order())
         digest = joint_digest(files)
-        return Images(digest, None, scaling.white_level, self.image_folder, files, window=scaling.window)
+        return Images(
+            digest,
+            None,
+            scaling.white_level,
+            self.image_folder,
+            files,
+            window=scaling.window,
+            bands=self.bands,
+        )
 
     def labels(self, kind: type[Kind], scaling: Scaling) -> Kind:
         files = tuple(self.mask_files[index] for index in self._order())
@@ -78,6 +104,7 @@ class _Sample:
     image: File | None = None
     sample_range: SampleRange | None = None
     drops_bands: bool = False
+    thumbnail: bytes = b""
     mask: File | None = None
     content: Mask | None = None
     errors: list[tuple[Path, FileError]] = field(default_factory=list)
@@ -88,16 +115,29 @@ def survey(
     classes: tuple[str, ...] | None,
     *,
     binary: bool | None = None,
+    bands: Bands = None,
+    is_partial: bool = False,
+    thumbnails: bool = False,
     roots: Roots = None,
     progress: Progress = lambda done, total: None,
 ) -> Survey:
-    """`classes` is None for unlabelled data. `binary` (255 is the second class) is None to find that out."""
-    found, faults = Survey(classes=classes or ()), Faults(data.skip_invalid)
+    """Reads a data block. `classes` is None for unlabelled data.
+
+    `binary` says whether 255 is the second class, or is None to find that out. `bands` applies unless the
+    block has its own. `is_partial` says that only some images are labelled, even in YOLO's format.
+    """
+    found, faults = Survey(classes=classes or (), bands=data.bands or bands), Faults(data.skip_invalid)
     try:
-        pairs, tally = _find_files(found, data, faults, binary, roots)
-        _read_all(found, data, pairs, faults, tally, progress)
+        places = locate(data, roots)
+        images, masks = _list_files(found, data, places, roots)
+        pairs: list[Pair] = [(name, None) for name in images.names]
+        tally = None
+        if masks:
+            tally = _choose_legend(found, data, places, masks, binary, roots)
+            pairs = _pair(found, data, images, masks, faults, is_partial)
+        _read_all(found, data, pairs, faults, tally, thumbnails, progress)
         if tally:
-            found.pixels = class_pixels(tally.pixels, found.legend, len(found.classes))
+            found.pixels = class_pixels(tally.pixels, tally.uncovered, found.legend, len(found.classes))
             found.palettes = tally.palettes
             found.problems += tally.problems()
             found.notes += tally.notes()
@@ -112,57 +152,98 @@ def survey(
     return found
 
 
-def _find_files(
-    found: Survey, data: Data, faults: Faults, binary: bool | None, roots: Roots
-) -> tuple[list[tuple[str, str | None]], ValueTally | None]:
-    """Returns the (image, label file) names to read and, for labelled data, an empty tally of mask values."""
-    places, masks = locate(data, roots), None
+def _list_files(found: Survey, data: Data, places: Places, roots: Roots) -> tuple[Listing, Listing | None]:
+    """Returns the images and, for labelled data, the label files, whose format it records."""
+    listed, masks = list_pictures(places.images, roots), None
+    found.notes += filter(None, [passed_over(listed)])
     if found.classes and places.labels:
-        found.format, masks = find_labels(places.labels, roots)
-    listed, masks = list_files(places, masks, roots)
+        found.format, masks = find_labels(places.labels, list_all(places.labels, roots), listed, roots)
+        found.mask_folder = masks.folder
+    listed, masks = in_split(places, listed, masks, roots)
     images = without_predictions(listed)
     if predictions := len(listed.names) - len(images.names):
         found.notes.append(f"{predictions:,} files that `dpl predict` wrote are passed over")
     found.image_folder = images.folder
-    if masks is None:
-        return [(name, None) for name in images.names], None
+    if masks and found.format == "masks":
+        masks, renamed = without_geotiff_twins(masks), mapped_labels(data)
+        has_values = data.layout or data.table or len(data.mapping or ()) > len(renamed)
+        legend, is_hinted = legend_by_name(data, found.classes, {}), bool(renamed or data.background)
+        if not has_values and class_masks.are_meant(images, masks, legend, len(found.classes), is_hinted):
+            found.format = "class masks"
+    return images, masks
 
-    found.mask_folder, label_format = masks.folder, FORMATS[found.format]
-    if places.table:
+
+def _choose_legend(
+    found: Survey, data: Data, places: Places, masks: Listing, binary: bool | None, roots: Roots
+) -> ValueTally:
+    """Decides which class each value or label has, and returns an empty tally of them."""
+    table, is_yolo = {}, found.format == "YOLO"
+    if places.table and (is_yolo or found.format == "masks"):
         require_inside(places.table, roots)
-    names = named_values(data, read_table(places.table) if places.table else label_format.class_table(masks))
-    pairs = dict(label_format.pair(images, masks, faults))
+        table = read_table(places.table, fewest=1 if is_yolo else 2)
+    elif places.table:
+        found.notes.append(f"'table' is not used, since {found.format} files name their labels themselves")
+    if is_yolo and not (table or data.mapping):
+        raise InputError("YOLO's class ids need names; give its data.yaml or classes.txt as 'table'")
+    if found.format != "masks":
+        found.legend = legend_by_name(data, found.classes, table or FORMATS[found.format].label_names(masks))
+        return ValueTally(found.legend, found.classes, {})
+
+    names = named_values(data, table)
     if binary is None and names is None and len(found.classes) == 2:
-        unpaired = [("", file) for file in set(masks.names) - set(pairs.values())]
-        binary = _only_black_and_white(found, [*pairs.items(), *unpaired], places.channel)
-    indexes = class_indexes(names, found.classes, bool(binary))
-    found.legend = Legend(indexes, places.channel, data.unmapped == "ignore", names is not None)
-    # Unpaired images are read too, so that one check shows every problem.
-    to_read = [(name, pairs.get(name)) for name in images.names if name in pairs or not data.skip_invalid]
-    return to_read, ValueTally(found.legend, found.classes, names or {})
+        binary = _only_black_and_white((masks.folder / name for name in masks.names), places.channel)
+    found.legend = Legend(
+        class_indexes(names, found.classes, bool(binary)),
+        places.channel,
+        data.unmapped == "ignore",
+        names is not None,
+        background_index(data, found.classes),
+    )
+    return ValueTally(found.legend, found.classes, names or {})
 
 
-def _only_black_and_white(found: Survey, pairs: list[tuple[str, str]], channel: int | None) -> bool:
+def _only_black_and_white(masks: Iterable[Path], channel: int | None) -> bool:
     """Whether the masks hold 0 and 255 alone, soft edges apart. Unreadable ones are reported later."""
     legend = Legend({"0": 0, "255": 1}, channel)
-    for image, file in pairs:
+    for path in masks:
         with suppress(FileError):
-            mask = FORMATS[found.format].mask(found.mask_folder / file, found.image_folder / image, legend)
-            if mask.values.keys() - legend.indexes.keys():
+            if read_mask(path, legend).values.keys() - legend.indexes.keys():
                 return False
     return True
+
+
+def _pair(
+    found: Survey, data: Data, images: Listing, masks: Listing, faults: Faults, is_partial: bool
+) -> list[Pair]:
+    origins, notes = FORMATS[found.format].pair(images, masks, faults)
+    found.notes += notes
+    unlabelled = [name for name, origin in origins.items() if not origin.files]
+    # YOLO's tools write no file for an image without objects. If none has one, the names are at fault.
+    is_background = data.missing_labels == "background" or (found.format == "YOLO" and not is_partial)
+    if not is_background or len(unlabelled) == len(origins):
+        for name in unlabelled:
+            faults.add(images.folder / name, FileError(Fault.NO_MASK))
+            del origins[name]
+    elif unlabelled:
+        found.notes.append(
+            f"{len(unlabelled):,} images (such as {unlabelled[0]}) have no labels, and are all background"
+        )
+    # Unpaired images are read too, so that one check shows every problem.
+    return [(name, origins.get(name)) for name in images.names if name in origins or not data.skip_invalid]
 
 
 def _read_all(
     found: Survey,
     data: Data,
-    pairs: Sequence[tuple[str, str | None]],
+    pairs: Sequence[Pair],
     faults: Faults,
     tally: ValueTally | None,
+    thumbnails: bool,
     progress: Progress,
 ) -> None:
     resized, fewer_bands = 0, []
-    for done, sample in enumerate(in_threads(lambda names: _read(found, data, *names), pairs), start=1):
+    samples = in_threads(lambda pair: _read(found, data, *pair, thumbnails), pairs)
+    for done, sample in enumerate(samples, start=1):
         progress(done, len(pairs))
         image, mask, errors = sample.image, sample.mask, sample.errors
         if tally and mask and sample.content and not (errors and data.skip_invalid):
@@ -176,46 +257,65 @@ def _read_all(
             found.image_files.append(image)
             found.mask_files += [mask] if mask else []
             found.ranges += [sample.sample_range] if sample.sample_range else []
+            found.thumbnails += [sample.thumbnail] if thumbnails else []
             fewer_bands += [image.name] if sample.drops_bands else []
             resized += bool(mask and mask.size != image.size)
     if resized:
         found.notes.append(f"{resized:,} masks differ in size from their images, and are resized to fit")
     if fewer_bands:
+        used = (
+            f"Only the bands {list(found.bands)} are used"
+            if found.bands
+            else "Only their grey, or their red, green and blue, is used; 'bands' chooses others"
+        )
         found.notes.append(
             f"{len(fewer_bands):,} images (such as {fewer_bands[0]}) have further bands with data, such as "
-            "infrared. Only their grey, or their red, green and blue, is used"
+            f"infrared. {used}"
         )
 
 
-def _read(found: Survey, data: Data, image_name: str, mask_name: str | None) -> _Sample:
+def _read(found: Survey, data: Data, image_name: str, origin: Origin | None, thumbnails: bool) -> _Sample:
     sample, image_path, orientation = _Sample(), found.image_folder / image_name, 1
     try:
         if extension(image_name) in UNSUPPORTED:
             raise FileError(Fault.UNSUPPORTED)
-        raster = read_raster(image_path)
-        pixels, orientation = as_rgb(shown_samples(raster)), raster.orientation
+        raster = read_raster(image_path, pages_are_bands=bool(found.bands))
+        pixels, orientation = image_of(raster, found.bands), raster.orientation
         sample.image = File(image_name, content_digest(pixels), size_of(pixels))
-        sample.sample_range, sample.drops_bands = sample_range(pixels), drops_bands(raster)
+        sample.sample_range, sample.drops_bands = sample_range(pixels), drops_bands(raster, found.bands)
+        sample.thumbnail = thumbnail(pixels) if thumbnails else b""
     except FileError as error:
         sample.errors.append((image_path, error.with_traceback(None)))
-    if mask_name is None:
-        return sample
+    # Only a mask's own file can be read without knowing the image's size.
+    if origin is not None and (sample.image or (origin.files and found.format == "masks")):
+        _read_labels(sample, found, data, image_path, origin, orientation)
+    return sample
 
-    mask_path, turn = found.mask_folder / mask_name, orientation if data.masks_match == "stored" else None
+
+def _read_labels(
+    sample: _Sample, found: Survey, data: Data, image_path: Path, origin: Origin, orientation: int
+) -> None:
+    label_format, (name, *more) = FORMATS[found.format], origin.files or ("",)
+    size = sample.image.size if sample.image else (0, 0)
+    turn = orientation if data.masks_match == "stored" else None
     try:
-        mask = sample.content = FORMATS[found.format].mask(mask_path, image_path, found.legend, turn)
+        mask = sample.content = label_format.mask(found.mask_folder, origin, size, found.legend, turn)
     except FileError as error:
-        sample.errors.append((mask_path, error.with_traceback(None)))
-        return sample
-    counts = np.array(class_pixels(mask.values, found.legend, len(found.classes)), np.uint32)
-    sample.mask = File(mask_name, content_digest(mask.labels), size_of(mask.labels), counts.tobytes(), turn)
-    if sample.image and sample.image.size != sample.mask.size:
+        at_fault = image_path if error.fault is Fault.SIZES or more else found.mask_folder / name
+        sample.errors.append((at_fault, error.with_traceback(None)))
+        return
+    counts = np.array(class_pixels(mask.values, mask.uncovered, found.legend, len(found.classes)), np.uint32)
+    digest, own_size = content_digest(mask.labels), size_of(mask.labels)
+    sample.mask = File(name, digest, own_size, counts.tobytes(), turn, origin.entry, tuple(more))
+    if not sample.image:
+        return
+    is_settled = data.masks_match or label_format.is_shown or mask.uncovered == mask.stored.size
+    if size != own_size:
         if data.layout != "gta5":  # Some of GTA5's published masks differ in size from their images.
-            sample.errors.append((image_path, _size_error(sample.image, sample.mask)))
-    elif sample.image and not data.masks_match and _could_lie_either_way(mask, orientation):
+            sample.errors.append((image_path, size_error(size, own_size)))
+    elif not is_settled and _could_lie_either_way(mask, orientation):
         detail = f"image {orientation}, mask {mask.orientation}"
         sample.errors.append((image_path, FileError(Fault.ORIENTATION, detail)))
-    return sample
 
 
 def _could_lie_either_way(mask: Mask, image_orientation: int) -> bool:
@@ -223,18 +323,3 @@ def _could_lie_either_way(mask: Mask, image_orientation: int) -> bool:
     width, height = size_of(mask.labels)
     transposed_alike = (mask.orientation > 4) == (image_orientation > 4)
     return mask.orientation != image_orientation and (transposed_alike or width == height)
-
-
-def _size_error(image: File, mask: File) -> FileError:
-    detail = "image {}x{}, mask {}x{}".format(*image.size, *mask.size)
-    turned = (
-        "; if EXIF turns the image alone, set 'masks_match: stored'" if image.size == mask.size[::-1] else ""
-    )
-    return FileError(Fault.SIZES, detail + turned)
-
-
-def in_threads(work: Callable[[Item], Outcome], items: Sequence[Item]) -> Iterator[Outcome]:
-    """Maps `work` over the items in order, a few at a time, so that few decoded masks are in memory."""
-    with ThreadPoolExecutor(THREADS) as pool:
-        for start in range(0, len(items), 4 * THREADS):
-            yield from pool.map(work, items[start : start + 4 * THREADS])

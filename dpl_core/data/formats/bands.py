@@ -1,9 +1,38 @@
 """Turns an image file's bands into the grey or colour samples that the networks are given."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from dpl_core.data.formats.problems import Fault, FileError
 from dpl_core.data.formats.raster import Raster, upright
+
+Bands = tuple[int, ...] | None  # The one or three bands to read. None reads an image as a viewer shows it.
+
+
+def pick_bands(pixels: np.ndarray, bands: tuple[int, ...]) -> np.ndarray:
+    """Gives these bands of an [H, W] or [H, W, C] array, in this order."""
+    pixels = np.atleast_3d(pixels)
+    if max(bands) >= pixels.shape[2]:
+        raise FileError(Fault.NO_BAND, f"it has {pixels.shape[2]}, and 'bands' is {list(bands)}")
+    return pixels[..., list(bands)]
+
+
+def with_bands(raster: Raster, bands: Bands) -> Raster:
+    """Keeps only these bands. They are counted as the file has them, with its alpha."""
+    if bands is None:
+        return raster
+    picked = pick_bands(_all_bands(raster), bands)
+    highest = raster.highest if raster.palette is None else 255
+    return replace(raster, bands=picked, highest=highest, alpha=None, palette=None)
+
+
+def _all_bands(raster: Raster) -> np.ndarray:
+    if raster.palette is not None:
+        return raster.palette[raster.bands[..., 0]]
+    if raster.alpha is None:
+        return raster.bands
+    return np.insert(raster.bands, min(raster.alpha_place, raster.bands.shape[2]), raster.alpha, axis=2)
 
 
 def shown_samples(raster: Raster) -> np.ndarray:
@@ -23,10 +52,19 @@ def shown_samples(raster: Raster) -> np.ndarray:
     return upright(samples, raster.orientation)
 
 
-def drops_bands(raster: Raster) -> bool:
-    """Whether a band with data is left out. GDAL and tifffile tag a fourth band as alpha, also infrared."""
-    if raster.bands.shape[2] > 3:
-        return True
+def drops_bands(raster: Raster, bands: Bands = None) -> bool:
+    """Whether a band with data is left out."""
+    if bands is None:
+        return raster.bands.shape[2] > 3 or alpha_holds_data(raster)
+    count = 3 if raster.palette is not None else raster.bands.shape[2] + (raster.alpha is not None)
+    unused = set(range(count)) - set(bands)
+    if raster.alpha is not None and not alpha_holds_data(raster):
+        unused.discard(raster.alpha_place)
+    return bool(unused)
+
+
+def alpha_holds_data(raster: Raster) -> bool:
+    """Whether alpha is no transparency: GDAL and tifffile tag any fourth band as alpha, also infrared."""
     alpha = raster.alpha
     return alpha is not None and bool(((alpha > 0) & (alpha < alpha.max())).mean() > 0.5)
 

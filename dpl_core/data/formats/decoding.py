@@ -13,27 +13,29 @@ from PIL import ExifTags, Image, UnidentifiedImageError
 from dpl_core.data.formats.problems import Fault, FileError
 from dpl_core.data.formats.raster import Raster, converted_to_rgb, is_lossy_webp, known_orientation
 from dpl_core.data.formats.tiff import SIGNATURES, read_tiff
-from dpl_core.errors import is_transient
+from dpl_core.errors import InputError, WorkError, is_transient
 from dpl_core.limits import MAX_PIXELS
+from dpl_core.store.downloads import on_disk
 
 PILLOW_FORMATS = ("PNG", "JPEG", "BMP", "PPM", "GIF", "WEBP")
 
 Image.MAX_IMAGE_PIXELS = MAX_PIXELS
 
 
-def read_raster(path: Path) -> Raster:
+def read_raster(path: Path, *, pages_are_bands: bool = False) -> Raster:
     """Decodes a file by its content, whatever its extension. A damaged file raises `FileError`."""
     with as_file_errors(path):
-        with path.open("rb") as file:
+        local = on_disk(path)
+        with local.open("rb") as file:
             is_tiff = file.read(4) in SIGNATURES
-        return read_tiff(path) if is_tiff else _read_with_pillow(path)
+        return read_tiff(local, pages_are_bands) if is_tiff else _read_with_pillow(local)
 
 
 @contextmanager
 def as_file_errors(path: Path) -> Iterator[None]:
     try:
         yield
-    except (FileError, MemoryError):
+    except (FileError, InputError, MemoryError, WorkError):
         raise
     except Image.DecompressionBombError:
         raise FileError(Fault.TOO_LARGE) from None
@@ -42,7 +44,7 @@ def as_file_errors(path: Path) -> Iterator[None]:
     except Exception as error:  # Each codec has errors of its own, and a damaged header can cause any other.
         for cause in (error, error.__context__):  # tifffile wraps the system's errors in its own.
             if isinstance(cause, OSError) and is_transient(cause):
-                cause.filename = str(path)
+                cause.filename = cause.filename or str(path)
                 raise cause from None
         raise FileError(Fault.UNREADABLE, getattr(error, "strerror", None) or str(error)) from None
 
@@ -62,6 +64,7 @@ def _read_with_pillow(path: Path) -> Raster:
             highest or (1 if file.mode == "1" else 256**samples.itemsize - 1),
             is_rgb=samples.shape[2] >= 3,
             alpha=samples[..., -1] if has_alpha else None,
+            alpha_place=samples.shape[2] - 1,
             palette=_palette(file, samples) if file.mode == "P" else None,
             orientation=known_orientation(file.getexif().get(ExifTags.Base.Orientation)),
             lossy=_lossy(file, path),

@@ -6,15 +6,20 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from dpl_core.data.formats.bands import shown_samples
+from dpl_core.data.formats.bands import Bands, shown_samples, with_bands
 from dpl_core.data.formats.decoding import read_raster
+from dpl_core.data.formats.raster import Raster
 
 MIN_SIDE = 32
 
 
-def read_image(path: Path) -> np.ndarray:
+def read_image(path: Path, bands: Bands = None) -> np.ndarray:
     """Gives [H, W, 3] as a viewer shows it: uint8, uint16, or float32 with NaN where there is no data."""
-    return as_rgb(shown_samples(read_raster(path)))
+    return image_of(read_raster(path, pages_are_bands=bool(bands)), bands)
+
+
+def image_of(raster: Raster, bands: Bands) -> np.ndarray:
+    return as_rgb(shown_samples(with_bands(raster, bands)))
 
 
 def as_rgb(pixels: np.ndarray) -> np.ndarray:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from dpl_core.data.formats.listing import Listing, Roots, list_pictures, require_inside, require_present
+from dpl_core.data.formats.listing import Listing, Roots, require_inside, require_present
 from dpl_core.data.formats.pairing import stem_of
 from dpl_core.errors import PATH_ERRORS, InputError
 from dpl_core.spec.data import Data
@@ -36,9 +36,10 @@ def locate(data: Data, roots: Roots) -> Places:
     )
 
 
-def list_files(places: Places, masks: Listing | None, roots: Roots) -> tuple[Listing, Listing | None]:
-    """Lists the images, and keeps only those images and label files that belong to the split."""
-    images = list_pictures(places.images, roots)
+def in_split(
+    places: Places, images: Listing, masks: Listing | None, roots: Roots
+) -> tuple[Listing, Listing | None]:
+    """Keeps only those images and label files that belong to the split."""
     if masks:
         images = _without(images, masks)
     if places.mask_suffix:
@@ -58,15 +59,12 @@ def list_files(places: Places, masks: Listing | None, roots: Roots) -> tuple[Lis
 
 def _without(images: Listing, masks: Listing) -> Listing:
     """Removes the masks from the images, since they may lie in or below the images' folder."""
-    image_folder, mask_folder = images.folder.resolve(), masks.folder.resolve()
-    taken = {f"{mask_folder}/{name}" for name in masks.names}
-    names = [name for name in images.names if f"{image_folder}/{name}" not in taken]
-    if not names:
+    if not (rest := images.without(masks)).names:
         raise InputError(
             f"'images' and 'labels' find the same files in {images.folder}; "
             "tell the masks apart with a glob, such as '*_mask.png'"
         )
-    return Listing(images.folder, names)
+    return rest
 
 
 def _only(listing: Listing, stems: set[str]) -> Listing:
@@ -111,7 +109,7 @@ def _synthia(root: Path, split: str | None) -> Places:
 
 
 def _cityscapes(root: Path, split: str | None) -> Places:
-    found = list(filter(Path.is_dir, root.glob("leftImg8bit/*")))
+    found = [path for path in root.glob("leftImg8bit/*") if path.is_dir()]
     images = _choose_split(split, found, root / "leftImg8bit" / "<split>")
     return Places(images, root / "gtFine" / images.name / "**" / "*_gtFine_labelIds.png")
 

@@ -1,46 +1,105 @@
 """Decides which class each mask value means, and explains masks that do not fit the classes."""
 
 import json
-import unicodedata
+import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from dpl_core.data.formats.masks import Legend, Mask, Palette
+from dpl_core.data.formats.masks import Drawn, Legend, Mask, Palette, loose, plain, unnamed
 from dpl_core.data.formats.problems import EXAMPLES
+from dpl_core.errors import InputError
 from dpl_core.limits import IGNORE
 from dpl_core.spec.cityscapes import CLASSES as CITYSCAPES_CLASSES
 from dpl_core.spec.cityscapes import ID_MAPS
 from dpl_core.spec.data import Data
 
 MAX_SUGGESTIONS = 300
+_VALUE = re.compile(r"-?\d+|\d+,\d+,\d+")  # Any other key of a mapping is a label's name.
+_REMARKS = {
+    Drawn.BOUNDS: "objects have a box and no outline, so the pixels of their boxes are ignored",
+    Drawn.BOX: "shapes are boxes, and are filled whole",
+    Drawn.LINE: "shapes are lines or points, which have no area, and are left out",
+    Drawn.NOTHING: "shapes cover no pixel, since they are too small or lie outside their image",
+    Drawn.OVERLAP: "images have masks that overlap; there the class that is later in 'classes' is used",
+}
+
+
+def mapped_labels(data: Data) -> dict[str, str]:
+    """Returns the part of the mapping whose keys are names, and not values or colours."""
+    mapping = data.mapping if isinstance(data.mapping, dict) else {}
+    return {plain(key): name for key, name in mapping.items() if not _VALUE.fullmatch(key)}
 
 
 def named_values(data: Data, table: dict[str, str]) -> dict[str, str] | None:
     """Names each mask value; the mapping overrides the table. None means value i is class i."""
     if isinstance(data.mapping, str):
         return {**table, **ID_MAPS[data.mapping]}
+    renamed = mapped_labels(data)
+    if renamed and not table:
+        raise InputError(
+            f"mapping: '{min(renamed)}' is neither a mask value nor a quoted \"r,g,b\" colour. "
+            "To map these masks by name, give the 'table' that names their values."
+        )
     if data.mapping or table:
-        return {**table, **(data.mapping or {})}
+        by_value = {key: name for key, name in (data.mapping or {}).items() if plain(key) not in renamed}
+        return {value: renamed.get(plain(name), name) for value, name in table.items()} | by_value
     return ID_MAPS.get(data.layout or "")
 
 
 def class_indexes(names: dict[str, str] | None, classes: tuple[str, ...], binary: bool) -> dict[str, int]:
     if names is None:
         return {**{str(index): index for index in range(len(classes))}, "255": 1 if binary else IGNORE}
-    indexes = {_plain(name): index for index, name in enumerate(classes)} | {"ignore": IGNORE}
+    indexes = {plain(name): index for index, name in enumerate(classes)} | {"ignore": IGNORE}
     indexes = {f"_{name}_": index for name, index in indexes.items()} | indexes  # labelme's `_background_`.
-    return {value: indexes[_plain(name)] for value, name in names.items() if _plain(name) in indexes}
+    return {value: indexes[plain(name)] for value, name in names.items() if plain(name) in indexes}
 
 
-def _plain(name: str) -> str:
-    return " ".join(unicodedata.normalize("NFC", name).casefold().split())
+def legend_by_name(data: Data, classes: tuple[str, ...], labels: dict[str, str]) -> Legend:
+    """Returns the legend for labels that have names. `labels` gives the name of each id, if there are ids."""
+    exact = {plain(name): index for index, name in enumerate(classes)} | {"ignore": IGNORE}
+    indexes = {loose(name): index for name, index in exact.items()} | exact
+    mapping = ID_MAPS[data.mapping] if isinstance(data.mapping, str) else data.mapping or {}
+    names = set(map(plain, labels.values()))
+    by_id: dict[str, int] = {}
+    by_name: dict[str, int] = {}
+    for key, name in mapping.items():
+        if (index := exact.get(plain(name))) is None:
+            continue
+        if key in labels and key not in names:
+            by_id[plain(labels[key])] = index
+        else:
+            by_name[plain(key)] = index
+            by_id |= {unnamed(key): index} if key.isdecimal() and key not in labels else {}
+    return Legend(
+        indexes
+        | by_id
+        | {loose(key): index for key, index in by_name.items() if loose(key) not in exact}
+        | by_name,
+        data.channel,
+        data.unmapped == "ignore",
+        is_named=True,
+        background=background_index(data, classes),
+        by_name=True,
+        labels=labels,
+    )
 
 
-def class_pixels(values: dict[str, int], legend: Legend, classes: int) -> list[int]:
-    """Turns pixels per mask value into pixels per class."""
+def background_index(data: Data, classes: tuple[str, ...]) -> int | None:
+    """Returns the class of the pixels that no shape covers, or None if nothing says which it is."""
+    if data.background is None:
+        names = [plain(name).replace("_", "") for name in classes]
+        return names.index("background") if "background" in names else None
+    if (index := class_indexes({"": data.background}, classes, False).get("")) is None:
+        raise InputError(f"background: '{data.background}' is not 'ignore' or one of {', '.join(classes)}")
+    return index
+
+
+def class_pixels(values: dict[str, int], uncovered: int, legend: Legend, classes: int) -> list[int]:
+    """Turns pixels per mask value, and those that no shape covers, into pixels per class."""
     totals = [0] * (IGNORE + 1)
+    totals[IGNORE if legend.background is None else legend.background] = uncovered
     for value, count in values.items():
         totals[legend.indexes.get(value, IGNORE)] += count
     return totals[:classes]
@@ -61,6 +120,8 @@ class ValueTally:
     nodata_class: str | None = None
     white_without_one: Path | None = None
     white_beside_one: bool = False
+    uncovered: int = 0
+    drawn: Counter[Drawn] = field(default_factory=Counter)
 
     def add(self, path: Path, mask: Mask) -> None:
         unknown = [value for value in mask.values if value not in self.legend.indexes]
@@ -74,11 +135,14 @@ class ValueTally:
             self.white_beside_one = True
         elif "255" in mask.values:
             self.white_without_one = self.white_without_one or path
+        self.uncovered += mask.uncovered
+        self.drawn += mask.drawn
         self.cut_files += mask.is_cut
         self.nodata_class = self.nodata_class or mask.nodata_class
         self.palettes.add(mask.palette, self.legend)
 
     def notes(self) -> Iterator[str]:
+        yield from (f"{self.drawn[kind]:,} {text}" for kind, text in _REMARKS.items() if self.drawn[kind])
         if self.cut_files:
             yield (
                 f"{self.cut_files:,} black-and-white masks have soft edges or lossy compression, "
@@ -92,12 +156,34 @@ class ValueTally:
             )
         unknown = sorted(self.pixels.keys() - self.legend.indexes.keys(), key=_numeric)
         if unknown and self.legend.ignore_unmapped:
-            share = sum(self.pixels[value] for value in unknown) / self.pixels.total()
+            share = sum(self.pixels[value] for value in unknown) / (self.pixels.total() + self.uncovered)
             yield f"{share:.1%} of the pixels get no class and are ignored (values {_first(unknown, 12)})"
 
     def problems(self) -> Iterator[str]:
-        classes = self.classes
-        if len(self.pixels) >= MAX_SUGGESTIONS and not self.legend.ignore_unmapped and self.unknown_files:
+        classes, has_unknown = self.classes, self.unknown_files and not self.legend.ignore_unmapped
+        if self.drawn and not self.drawn[Drawn.AREA]:
+            boxes = self.drawn[Drawn.BOX] + self.drawn[Drawn.BOUNDS]
+            yield (
+                f"the labels have {'boxes alone' if boxes else 'no shape that covers a pixel'}, and "
+                "segmentation needs the objects' outlines. Draw or export polygons or masks."
+            )
+            return
+        if self.uncovered and self.legend.background is None:
+            yield (
+                "some pixels have no label, and no class is named 'background'. Set 'background' to their "
+                "class, or 'background: ignore' to leave them out."
+            )
+        if has_unknown and self.legend.by_name:
+            yield "\n  ".join(
+                [
+                    f"{self.unknown_files:,} image{'s have' if self.unknown_files > 1 else ' has'} "
+                    "labels that are not among 'classes'.",
+                    *self.unknown_in,
+                    "Set 'unmapped: ignore', or paste this and replace 'ignore' wherever a class is meant:",
+                    *self._suggested_mapping(),
+                ]
+            )
+        elif has_unknown and len(self.pixels) >= MAX_SUGGESTIONS:
             yield "\n  ".join(
                 [
                     "the masks hold hundreds of values with no class, as photos and blurred masks do.",
@@ -105,7 +191,7 @@ class ValueTally:
                     "See whether 'images' and 'labels' are swapped. If these are ids, give a 'table'.",
                 ]
             )
-        elif self.unknown_files and not self.legend.ignore_unmapped:
+        elif has_unknown:
             yield "\n  ".join(
                 [
                     f"{self.unknown_files:,} mask{'s have' if self.unknown_files > 1 else ' has'} "
@@ -138,7 +224,7 @@ class ValueTally:
             index = self.legend.indexes.get(value, IGNORE)
             name = "ignore" if index == IGNORE else json.dumps(self.classes[index], ensure_ascii=False)
             called = f", called {self.names[value]}" if value in self.names and index == IGNORE else ""
-            key = f'"{value}"' if "," in value else value
+            key = json.dumps(value, ensure_ascii=False) if "," in value or self.legend.by_name else value
             yield f"  {key}: {name}  # {self.pixels[value]:,} pixels{called}"
 
 
@@ -146,5 +232,6 @@ def _first(values: list[str], count: int) -> str:
     return "; ".join(values[:count]) + "; ..." * (len(values) > count)
 
 
-def _numeric(value: str) -> list[int]:
-    return [int(part) for part in value.split(",")]
+def _numeric(value: str) -> tuple[list[int], str]:
+    """Sorts values and colours by their numbers, and names by their letters."""
+    return [int(part[:20]) for part in value.split(",")] if _VALUE.fullmatch(value) else [], value

@@ -4,7 +4,11 @@ A mask's *values* are spelt as users write them in a mapping: `7` or `128,64,128
 two readings (a palette has indexes and colours), and the legend decides between them.
 """
 
+import re
+import unicodedata
+from collections import Counter
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from functools import cached_property
 from pathlib import Path
 
@@ -21,6 +25,30 @@ BLACK, WHITE = {"0", "0,0,0"}, {"255", "255,255,255"}
 FLAT = 8  # Greys that differ by at most this much are one grey, as compression leaves it.
 
 
+def plain(name: str) -> str:
+    return " ".join(unicodedata.normalize("NFC", name).casefold().split())
+
+
+def loose(name: str) -> str:
+    return plain(re.sub(r"_|(?<=\w)-", " ", name))
+
+
+def unnamed(class_id: str) -> str:
+    """Returns the label of an id that no table names."""
+    return f"class {class_id}"
+
+
+class Drawn(Enum):
+    """What a mask was drawn from, as far as the check has something to say about it."""
+
+    AREA = auto()
+    BOX = auto()  # A box that was drawn as a shape, and is filled.
+    BOUNDS = auto()  # The box around an object that has no outline.
+    LINE = auto()  # A line or points, which have no area.
+    NOTHING = auto()  # A shape that holds no pixel's centre.
+    OVERLAP = auto()  # Masks of two classes that have pixels in common.
+
+
 @dataclass(frozen=True)
 class Legend:
     """How one data set's masks are read."""
@@ -29,6 +57,14 @@ class Legend:
     channel: int | None = None
     ignore_unmapped: bool = False
     is_named: bool = False  # Whether a mapping or table gave the indexes.
+    background: int | None = None  # The class of pixels that no shape covers, if the job has one.
+    by_name: bool = False  # Whether the values are the names of labels, as `value_of` spells them.
+    labels: dict[str, str] = field(default_factory=dict)  # The label of each id, in files that have ids.
+
+    def value_of(self, label: str) -> str:
+        """Spells a label as `indexes` does. Underscores and hyphens count only if they tell two apart."""
+        exact = plain(label)
+        return loose(exact) if exact not in self.indexes and loose(exact) in self.indexes else exact
 
     @property
     def is_binary(self) -> bool:
@@ -89,6 +125,8 @@ class Mask:
     orientation: int = 1
     is_cut: bool = False  # Whether soft edges were cut at half.
     nodata_class: str | None = None  # The declared nodata value, if pixels have it and it is read as a class.
+    uncovered: int = 0  # The number of pixels that no shape covers, which are not among `values`.
+    drawn: Counter[Drawn] = field(default_factory=Counter)
 
     @cached_property
     def labels(self) -> np.ndarray:

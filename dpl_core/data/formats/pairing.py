@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import chain, product, takewhile
 from pathlib import Path
 from typing import NamedTuple
@@ -22,14 +22,28 @@ _CHANNEL_NUMBER = re.compile(r"_000\d$")  # nnU-Net adds it to images alone.
 Groups = dict[str, list[str]]  # File names, by what they have in common.
 
 
+class Origin(NamedTuple):
+    """Where one image's labels are. Without files, the image is all background."""
+
+    files: tuple[str, ...] = ()  # Relative to the labels' folder.
+    entry: str = ""  # What the files call the image, if reading them needs that.
+
+
+class Matches(NamedTuple):
+    origins: dict[
+        str, Origin
+    ]  # The key is the image's name. Images that were reported as faulty are left out.
+    notes: Sequence[str] = ()
+
+
 class _Pairing(NamedTuple):
-    pairs: list[tuple[str, str]]
+    pairs: list[tuple[str, str]]  # An image without a mask has an empty name beside it.
     errors: list[tuple[Path, FileError]]
     matches: int  # The number of images that found a mask, including ambiguous ones.
 
 
-def pair(images: Listing, masks: Listing, faults: Faults) -> list[tuple[str, str]]:
-    """Returns (image, mask) names. Whatever is unpaired or ambiguous goes to `faults`."""
+def pair_by_name(images: Listing, masks: Listing, faults: Faults) -> Matches:
+    """Gives each image the one file of its name. Whatever is ambiguous, or has no image, goes to `faults`."""
     images_by_stem, masks_by_stem = by_stem(images.names), by_stem(masks.names)
     owners = _owners(images_by_stem.keys(), masks_by_stem.keys())
     if not owners:
@@ -37,15 +51,15 @@ def pair(images: Listing, masks: Listing, faults: Faults) -> list[tuple[str, str
         owners = _owners(images_by_stem.keys(), masks_by_stem.keys())
     found = _assign(images.folder, images_by_stem, masks.folder, masks_by_stem, owners)
 
-    if found.errors:
+    if found.errors or not all(mask for _, mask in found.pairs):
         image_groups, mask_groups = _by_words(images.names, masks.names)
         owners = {key: key for key in mask_groups if key in image_groups}
         looser = _assign(images.folder, image_groups, masks.folder, mask_groups, owners)
-        if looser.matches > found.matches and set(looser.pairs) >= set(found.pairs):
+        if looser.matches > found.matches and set(looser.pairs) >= {each for each in found.pairs if each[1]}:
             found = looser
     for path, error in found.errors:
         faults.add(path, error)
-    return found.pairs
+    return Matches({image: Origin((mask,) if mask else ()) for image, mask in found.pairs})
 
 
 def _assign(
@@ -65,10 +79,8 @@ def _assign(
             errors.append((image_folder / name, FileError(Fault.SAME_NAME, ", ".join(twins))))
         elif len(found) > 1:
             errors.append((image_folder / name, FileError(Fault.SEVERAL_MASKS, ", ".join(found[:5]))))
-        elif not found:
-            errors.append((image_folder / name, FileError(Fault.NO_MASK)))
         else:
-            pairs.append((name, found[0]))
+            pairs.append((name, found[0] if found else ""))
     return _Pairing(pairs, errors, len(masks_of))
 
 
@@ -81,7 +93,7 @@ def by_stem(names: list[str]) -> Groups:
     return _grouped(names, map(stem_of, names))
 
 
-def _splits(stem: str) -> Iterator[tuple[str, str]]:
+def splits(stem: str) -> Iterator[tuple[str, str]]:
     """Yields each way to read a stem as a name and a suffix, shortest suffix first."""
     yield stem, ""
     for separator in reversed(list(re.finditer(r"[_.-](?=[^/]+$)", stem))):
@@ -90,11 +102,11 @@ def _splits(stem: str) -> Iterator[tuple[str, str]]:
 
 def _owners(images: Collection[str], masks: Collection[str]) -> dict[str, str]:
     """Maps each mask's stem to the stem of its image."""
-    uses = Counter(suffix for mask in masks for name, suffix in _splits(mask) if name in images)
+    uses = Counter(suffix for mask in masks for name, suffix in splits(mask) if name in images)
     owners = {}
     for mask in masks:
         # The set's usual suffix decides whether `a_L` is the mask of `a` or of `a_L`.
-        readings = [(name, suffix) for name, suffix in _splits(mask) if name in images]
+        readings = [(name, suffix) for name, suffix in splits(mask) if name in images]
         name, suffix = max(readings, key=lambda reading: uses[reading[1]], default=("", ""))
         # `a_2` or `a_2_mask` more likely belongs to a missing image `a_2`, unless that suffix is the rule.
         numbered = re.match(r"[_.-]\d+($|[_.-])", suffix) and 2 * uses[suffix] <= len(images)

@@ -17,8 +17,29 @@ class Fault(Enum):
     UNSUPPORTED = "in an unsupported format", "Convert them to PNG, JPEG, TIFF, BMP, PPM, GIF or WebP", True
     TOO_LARGE = f"larger than {MAX_PIXELS:,} pixels", "Cut them into tiles", True
     FRAMES = "with several frames or pages", "Save each frame as its own file", True
-    BANDS = "with two bands, or more than three", "Save the one or three bands to use", False
-    NO_MASK = "with no mask", "Add masks of the same name, or remove the images", True
+    BANDS = "with two bands, or more than three", "Choose one or three, as in 'bands: [2, 1, 0]'", False
+    NO_BAND = (
+        "without a band that 'bands' asks for",
+        "Bands count from 0. A block of target images that has no 'bands' takes the target's",
+        False,
+    )
+    SHAPE = "with a shape that cannot be drawn", "Correct it in the annotation tool, and export again", True
+    SEVERAL_ENTRIES = (
+        "with the name of several annotated images, or of one that another image has too",
+        "Keep one entry for each image, and the folders that the annotations name",
+        False,
+    )
+    NOT_BLACK = (
+        "for one class, but with no black",
+        "Save each class's mask with 0 wherever the class is not",
+        False,
+    )
+    NO_MASK = (
+        "with no mask",
+        "Add labels of the same name, remove the images, or set 'missing_labels: background' "
+        "if they show no object",
+        True,
+    )
     NO_IMAGE = "with no image to match", "Add images of the same name, or remove the masks", True
     SIZES = "whose mask has another size", "Export images and masks at the same size", True
     SEVERAL_MASKS = "with several masks", "Choose with a glob, such as 'labels/*_mask.png'", False
@@ -78,6 +99,12 @@ class FileError(Exception):
 
     def explain(self, path: Path) -> str:
         return grouped(self.fault, 1, [self.example(path)])
+
+
+def size_error(image: tuple[int, int], mask: tuple[int, int]) -> FileError:
+    detail = "image {}x{}, mask {}x{}".format(*image, *mask)
+    turned = "; if EXIF turns the image alone, set 'masks_match: stored'" * (image == mask[::-1])
+    return FileError(Fault.SIZES, detail + turned)
 
 
 def grouped(fault: Fault, count: int, examples: list[str]) -> str:

@@ -26,6 +26,7 @@ class Raster:
     highest: int  # The largest unsigned sample that the file can hold.
     is_rgb: bool = False  # Whether the file calls its first three bands red, green and blue.
     alpha: np.ndarray | None = None  # [H, W]
+    alpha_place: int = 0  # The place of alpha among the file's bands.
     palette: np.ndarray | None = None  # [N, 3] uint8, if the one band holds indexes.
     orientation: int = 1
     lossy: str = ""  # The name of the compression, if it changes values.
@@ -52,6 +53,11 @@ def upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
     transpose, flip_rows, flip_columns = _ORIENTATIONS.get(orientation, (False, False, False))
     pixels = pixels.swapaxes(0, 1) if transpose else pixels
     return np.ascontiguousarray(pixels[:: -1 if flip_rows else 1, :: -1 if flip_columns else 1])
+
+
+def as_stored(pixels: np.ndarray, orientation: int) -> np.ndarray:
+    """Undoes `upright`. Only the two quarter turns are not their own inverse."""
+    return upright(pixels, {6: 8, 8: 6}.get(orientation, orientation))
 
 
 def known_orientation(tag: object) -> int:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from dpl_core.errors import PATH_ERRORS, InputError
 from dpl_core.limits import MAX_DOCUMENT_BYTES
+from dpl_core.spec.documents import parse_document
 
 # Headings, most specific first, in lower case and without spaces or punctuation.
 NAME_HEADINGS = ("name", "classname", "classnames", "labelname", "class", "label", "category", "classes")
@@ -24,18 +25,23 @@ NUMBER = re.compile(r"-?\d{1,10}(?:[.,]0{1,2})?")  # 7.0 is 7, but 7.000 may be 
 Row = tuple[int, list[str]]  # Line number, cells.
 
 
-def read_table(path: Path) -> dict[str, str]:
-    """Returns the name of each mask value, such as `7` or `128,64,128`."""
+def read_table(path: Path, fewest: int = 2) -> dict[str, str]:
+    """Returns the name of each mask value, such as `7` or `128,64,128`.
+
+    A plain list of names must have at least `fewest`.
+    """
     try:
         if path.stat().st_size > MAX_DOCUMENT_BYTES:
             raise ValueError(f"it is larger than {MAX_DOCUMENT_BYTES:,} bytes")
+        if path.suffix.lower() in (".yaml", ".yml"):
+            return _unique(_yolo_names(path.read_bytes()))
         lines = path.read_text(encoding="utf-8-sig").splitlines(keepends=True)
-        return _unique(_labelmap(lines) or _columns(_rows(lines)))
+        return _unique(_labelmap(lines) or _columns(_rows(lines), fewest))
     except PATH_ERRORS as error:
         raise InputError(f"{path}: {error.strerror}; give the path of a class table") from None
     except UnicodeError:
         raise InputError(f"{path}: it is not UTF-8 text; save it as 'CSV UTF-8'") from None
-    except (ValueError, csv.Error) as error:
+    except (ValueError, csv.Error, InputError) as error:
         raise InputError(f"{path}: {error}") from None
 
 
@@ -47,6 +53,20 @@ def _unique(entries: list[tuple[str, str]]) -> dict[str, str]:
         if names.setdefault(value, name).casefold() != name.casefold():
             raise ValueError(f"{value} is named both '{names[value]}' and '{name}'; keep one")
     return names
+
+
+def _yolo_names(content: bytes) -> list[tuple[str, str]]:
+    """Reads the `names` of YOLO's `data.yaml`, which are a list or have their ids as keys."""
+    document = parse_document(content, expected="a YOLO data set has 'names'")
+    if "kpt_shape" in document:
+        raise ValueError("it describes key points, and segmentation needs polygons")
+    names = document.get("names")
+    pairs = list(
+        enumerate(names) if isinstance(names, list) else names.items() if isinstance(names, dict) else []
+    )
+    if not pairs or not all(str(key).isdecimal() and isinstance(name, str) for key, name in pairs):
+        raise ValueError("give 'names' as a list, such as [road, car], or by id, such as {0: road, 1: car}")
+    return [(str(int(key)), name.strip()) for key, name in pairs]
 
 
 def _labelmap(lines: list[str]) -> list[tuple[str, str]]:
@@ -75,12 +95,12 @@ def _rows(lines: list[str]) -> list[Row]:
     return max(map(split, "\t;|,"), key=lambda rows: sum(len(cells) > 1 for _, cells in rows))
 
 
-def _columns(rows: list[Row]) -> list[tuple[str, str]]:
+def _columns(rows: list[Row], fewest: int) -> list[tuple[str, str]]:
     for position, (_, cells) in enumerate(rows[:MAX_TITLE_LINES]):
         body = [row for row in rows[position + 1 :] if row[1] != cells and not COMMENT.match(row[1][0])]
         if body and (entries := _under_headings(cells, body)):
             return entries
-    return _without_headings(rows) or _name_list(rows)
+    return _without_headings(rows) or _name_list(rows, fewest)
 
 
 def _under_headings(cells: list[str], body: list[Row]) -> list[tuple[str, str]]:
@@ -125,7 +145,7 @@ def _without_headings(rows: list[Row]) -> list[tuple[str, str]]:
     return entries
 
 
-def _name_list(rows: list[Row]) -> list[tuple[str, str]]:
+def _name_list(rows: list[Row], fewest: int) -> list[tuple[str, str]]:
     """Reads one name a line, where the first name is value 0."""
     rows = [(number, [cell for cell in cells if cell]) for number, cells in rows]
     lines = [(number, ", ".join(cells)) for number, cells in rows]
@@ -134,7 +154,7 @@ def _name_list(rows: list[Row]) -> list[tuple[str, str]]:
     # Further down, and with no gap above it, 'label' is the name of a class.
     if headings and (headings[0] == 0 or names[headings[0]][0] > names[headings[0] - 1][0] + 1):
         names = names[headings[0] + 1 :]
-    if len(names) < 2 or 2 * sum(len(cells) > 1 for _, cells in rows) > len(rows):
+    if len(names) < fewest or 2 * sum(len(cells) > 1 for _, cells in rows) > len(rows):
         raise ValueError(
             "it names no classes; give one name a line, or the columns 'name,r,g,b' or 'name,value'"
         )

@@ -26,12 +26,13 @@ _SLIDE_EXTRAS = ("thumbnail", "label", "macro", "overview")
 logging.getLogger("tifffile").setLevel(logging.CRITICAL)  # The check reports faulty files itself.
 
 
-def read_tiff(path: Path) -> Raster:
+def read_tiff(path: Path, pages_are_bands: bool = False) -> Raster:
+    """`pages_are_bands` accepts a few pages of one size, if the file does not call them depths or times."""
     # OME and Micro-Manager metadata can name other files, which may lie outside the data roots.
     with TiffFile(path, _multifile=False, is_mmstack=False, is_ndtiff=False) as file:
         series = _main_series(file.series)
         page = series.keyframe
-        bands, alpha = _split_alpha(_samples(series), page)
+        bands, alpha, alpha_place = _split_alpha(_samples(series, pages_are_bands), page)
         space = page.photometric
         if space not in _PLAIN and not (space == PHOTOMETRIC.YCBCR and _decodes_to_rgb(page)):
             bands = _to_rgb(bands, page)
@@ -41,6 +42,7 @@ def read_tiff(path: Path) -> Raster:
             highest=2 ** int(np.max(page.bitspersample)) - 1,
             is_rgb=space == PHOTOMETRIC.RGB or space not in _PLAIN,
             alpha=alpha,
+            alpha_place=alpha_place,
             palette=_palette(page) if bands.shape[2] == 1 else None,
             orientation=known_orientation(page.tags.valueof("Orientation")),
             lossy=_lossy(page),
@@ -65,9 +67,11 @@ def _main_series(found: list[TiffPageSeries]) -> TiffPageSeries:
     return main
 
 
-def _samples(series: TiffPageSeries) -> np.ndarray:
+def _samples(series: TiffPageSeries, pages_are_bands: bool) -> np.ndarray:
     """Decodes to [H, W, C], once the header has shown one whole picture within the limits."""
     page, axes, shape = series.keyframe, series.axes, series.shape
+    if pages_are_bands and axes in ("QYX", "IYX") and shape[0] < min(shape[1:]):
+        axes = "CYX"
     if any(size > 1 and axis not in f"YX{_BAND_AXES}" for axis, size in zip(axes, shape, strict=True)):
         raise FileError(Fault.FRAMES, f"its shape is {'x'.join(map(str, shape))}")
     if page.imagewidth * page.imagelength > MAX_PIXELS or math.prod(shape) > MAX_SAMPLES:
@@ -84,19 +88,20 @@ def _samples(series: TiffPageSeries) -> np.ndarray:
     return samples.astype(np.uint8) if samples.dtype == bool else samples
 
 
-def _split_alpha(samples: np.ndarray, page: TiffPage) -> tuple[np.ndarray, np.ndarray | None]:
+def _split_alpha(samples: np.ndarray, page: TiffPage) -> tuple[np.ndarray, np.ndarray | None, int]:
+    """Returns the other bands, alpha, and the place that alpha had among them."""
     kinds = page.extrasamples
     found = [place for place, kind in enumerate(kinds) if kind != EXTRASAMPLE.UNSPECIFIED]
     if not kinds and page.photometric == PHOTOMETRIC.RGB and samples.shape[2] == 4:
-        return samples[..., :3], samples[..., 3]  # OpenCV leaves its alpha untagged.
+        return samples[..., :3], samples[..., 3], 3  # OpenCV leaves its alpha untagged.
     if not found or samples.shape[2] != page.samplesperpixel:
-        return samples, None
+        return samples, None, 0
     place = samples.shape[2] - len(kinds) + found[0]
     bands, alpha = np.delete(samples, place, axis=2), samples[..., place]
     if kinds[found[0]] == EXTRASAMPLE.ASSOCALPHA and samples.dtype == np.uint8:
         straight = bands.astype(np.uint16) * 255 // np.maximum(alpha, 1)[..., None]
         bands = (straight.clip(max=255) * (alpha > 0)[..., None]).astype(np.uint8)
-    return bands, alpha
+    return bands, alpha, place
 
 
 def _decodes_to_rgb(page: TiffPage) -> bool:
