@@ -43,20 +43,20 @@ def peak_bytes() -> int:
 
 
 def measure(folder: Path) -> tuple[float, int]:
-    """Returns the check's seconds, and by how many bytes it raised this process's peak memory."""
+    """Returns the check's processor seconds, and by how many bytes it raised this process's peak memory."""
     source = {"images": str(folder / "images"), "labels": str(folder / "instances.json")}
     target = {"images": str(folder / "images" / "0")}
     job = resolve_job({"classes": ["background", "cell"], "source": source, "target": target})
-    before, start = peak_bytes(), time.perf_counter()
+    before, start = peak_bytes(), time.process_time()
     check_job(job).data()
-    return time.perf_counter() - start, peak_bytes() - before
+    return time.process_time() - start, peak_bytes() - before
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--images", type=int, nargs="+", default=[12_500, 25_000, 50_000, 100_000])
     counts = parser.parse_args().images
-    print("| Images | File, MB | Check, s | ms per image | Memory, MB | kB per image |\n" + "|---" * 6 + "|")
+    print("| Images | File, MB | CPU, s | ms per image | Memory, MB | kB per image |\n" + "|---" * 6 + "|")
     for count in counts:
         # Each task gets a new process, so that it has a peak of its own.
         pool = multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1)

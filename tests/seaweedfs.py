@@ -49,6 +49,7 @@ def running_s3():
             "dir": folder,
             "ip": LOOPBACK,
             "ip.bind": LOOPBACK,
+            "master.peers": "none",  # It then holds no election.
             "master.telemetry": "false",
             "master.volumeSizeLimitMB": 16,
             "volume.minFreeSpace": 0,

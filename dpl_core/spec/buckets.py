@@ -73,7 +73,7 @@ class BucketPath(PosixPath):
     def iterdir(self) -> Generator[Self, None, None]:
         yield from (self / name for name in self._list())
 
-    def glob(self, pattern: str, **_: Any) -> Generator[Self, None, None]:  # type: ignore[override]
+    def glob(self, pattern: str, **_: Any) -> Generator[Self, None, None]:
         """Matches a pattern that has no `**`."""
         first, _slash, rest = pattern.partition("/")
         for child in self.iterdir():
@@ -106,7 +106,7 @@ class BucketPath(PosixPath):
     def resolve(self, strict: bool = False) -> Self:
         return type(self)("/s3:", posixpath.normpath(posixpath.join("/", *self.parts[2:])).lstrip("/"))
 
-    def open(self, mode: str = "r", buffering: int = -1, *arguments: Any, **options: Any) -> Any:  # type: ignore[override]
+    def open(self, mode: str = "r", buffering: int = -1, *arguments: Any, **options: Any) -> Any:
         """Reads the whole object into memory, which suits small files."""
         if mode not in ("r", "rb"):
             raise io.UnsupportedOperation(f"{self} can only be read")

@@ -62,6 +62,7 @@ def test_a_polygon_covers_the_pixels_whose_centres_it_holds(points):
         assert holds(column + 0.5, row + 0.5) in (covered, None)
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning:pycocotools")
 @given(st.lists(st.tuples(st.floats(0, 60), st.floats(0, 60)), min_size=3, max_size=6))
 def test_a_polygon_differs_from_pycocotools_only_along_its_edges(points):
     theirs = coco_masks.decode(coco_masks.frPyObjects([np.ravel(points).tolist()], 60, 60))[..., 0]
@@ -87,7 +88,8 @@ def test_boxes_and_ellipses_turn_clockwise():
 @given(bitmaps)
 def test_run_lengths_are_read_as_pycocotools_writes_them(read, bitmap):
     compressed = coco_masks.encode(np.asfortranarray(bitmap, np.uint8))["counts"].decode()
-    for counts in (compressed, run_lengths(bitmap.T)):
+    plain = run_lengths(bitmap.T)
+    for counts in (compressed, plain, plain[: len(plain) // 2 * 2]):
         content = coco_file({"size": bitmap.shape, "counts": counts})
         assert np.array_equal(read("COCO", content, bitmap.shape[::-1]), bitmap)
 

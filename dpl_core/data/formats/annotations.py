@@ -155,13 +155,15 @@ def _claims(images: Listing, origins: Iterable[Origin]) -> list[_Claim]:
             if len(found := (endings if start else whole)[parts[start:]]) < MOST_RIVALS:
                 found.append(origin)
 
-    claims, doubtful, folders_agree = [], [], False
+    claims: list[_Claim] = []
+    doubtful: list[_Claim] = []
+    folders_agree = False
     for name in images.names:
         parts, own = _parts(f"{images.folder}/{name}"), name.count("/") + 1
         for depth in range(len(parts), 0, -1):
             # An entry may leave out the image's folders, but may not name others in their place.
             complete = whole.get(parts[-depth:])
-            if not (found := complete or (depth >= own and endings.get(parts[-depth:]))):
+            if not (found := complete or (endings.get(parts[-depth:], []) if depth >= own else [])):
                 continue
             alike = [each for each in found if f"/{each.entry}".replace("\\", "/").endswith(_last(name))]
             claim = _Claim(name, (alike or found)[0], (depth, bool(alike)), len(alike or found) > 1)

@@ -32,13 +32,14 @@ def are_meant(images: Listing, masks: Listing, legend: Legend, classes: int, is_
     if not set(values.values()) <= legend.indexes.keys():
         return False
 
-    held = {}  # The one value of each mask that is not black.
+    held: dict[str, str] = {}  # The one value of each mask that is not black.
     for name in values:
         with suppress(FileError):  # It is reported when the masks are read.
             shown = _read(masks.folder / name, legend.channel).values.keys() - BLACK
             if len(shown) > 1:
                 return False
-            held |= dict.fromkeys([name] * len(shown), min(shown, default=""))
+            if shown:
+                held[name] = shown.pop()
     if is_hinted:
         return True
     if len(set(values.values())) == 1:

@@ -99,7 +99,10 @@ def _run_lengths(segmentation: dict[str, Any], size: Size) -> Patch:
     (height, width), counts = segmentation["size"], segmentation["counts"]
     if (width, height) != size:
         raise ValueError(f"its mask is {width}x{height}, and the image {size[0]}x{size[1]}")
-    left, columns = runs(_decompressed(counts) if isinstance(counts, str) else counts, *size)
+    lengths = _decompressed(counts) if isinstance(counts, str) else list(counts)
+    if len(lengths) % 2 == 0:  # The empty run at the end may be left out.
+        lengths.append(max(0, width * height - sum(lengths)))
+    left, columns = runs(lengths, *size)
     return Patch(left, 0, columns.T)
 
 

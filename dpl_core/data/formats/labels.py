@@ -54,7 +54,7 @@ FORMATS = {
 # Formats that are not read, by words that their files hold.
 _FOREIGN = {
     (b'"segments_info"',): "COCO's panoptic format",
-    (b'"image_id"', b'"score"'): "a list of COCO predictions, which names no images",
+    (b'"image_id"', b'"score"'): "a list of COCO predictions",
     (b'"FeatureCollection"',): "GeoJSON",
     (b'"Feature"', b'"geometry"'): "GeoJSON",
     (b'"from_name"',): "Label Studio's JSON",
@@ -65,7 +65,7 @@ _FOREIGN = {
     (b'"imgHeight"', b'"polygon"'): "Cityscapes' polygons",
     (b'"items"', b'"label_id"'): "Datumaro's JSON",
     (b"<annotations", b"<track "): "CVAT's format for video, with tracks",
-    (b"<bndbox>",): "Pascal VOC's XML, which has boxes alone",
+    (b"<bndbox>",): "Pascal VOC's XML of boxes alone",
     (b"<annotation>", b"<polygon>"): "the XML of the LabelMe web tool",
 }
 _TEXTS = (".json", ".geojson", ".xml", ".csv", ".txt")
@@ -89,8 +89,9 @@ def find_labels(path: Path, found: Listing, images: Listing, roots: Roots) -> tu
 
     for name in texts[:_MOST_EXAMINED]:
         content = _text(found.folder / name)
-        if title := next((_FOREIGN[signs] for signs in _FOREIGN if all(s in content for s in signs)), None):
-            raise InputError(f"{found.folder / name} is {title}, and is not read. Export {_READ}.")
+        for signs, foreign in _FOREIGN.items():
+            if all(sign in content for sign in signs):
+                raise InputError(f"{found.folder / name} is {foreign}, and is not read. Export {_READ}.")
     if found.others and not found.names:
         first = found.folder / (texts or found.others)[0]
         raise InputError(f"{first} is in no format of labels that is read. Give {_READ}, unpacked.")

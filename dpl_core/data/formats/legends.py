@@ -72,11 +72,9 @@ def legend_by_name(data: Data, classes: tuple[str, ...], labels: dict[str, str])
         else:
             by_name[plain(key)] = index
             by_id |= {unnamed(key): index} if key.isdecimal() and key not in labels else {}
+    respelt = {loose(key): index for key, index in by_name.items() if loose(key) not in exact}
     return Legend(
-        indexes
-        | by_id
-        | {loose(key): index for key, index in by_name.items() if loose(key) not in exact}
-        | by_name,
+        indexes | by_id | respelt | by_name,
         data.channel,
         data.unmapped == "ignore",
         is_named=True,

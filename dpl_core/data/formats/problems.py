@@ -36,7 +36,7 @@ class Fault(Enum):
     )
     NO_MASK = (
         "with no mask",
-        "Add labels of the same name, remove the images, or set 'missing_labels: background' "
+        "Add masks or annotations of the same name, remove the images, or set 'missing_labels: background' "
         "if they show no object",
         True,
     )

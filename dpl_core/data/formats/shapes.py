@@ -47,13 +47,13 @@ def paint(shapes: Iterable[Shape], size: Size, legend: Legend) -> Mask:
         number = numbers.setdefault(label if label is None else legend.value_of(label), len(numbers) + 1)
         if number >= MAX_MASK_VALUES:
             raise FileError(Fault.MANY_VALUES)
-        pixels = 0
+        has_pixels = False
         for left, top, covered in patches:
             inside = covered[max(0, -top) : max(0, height - top), max(0, -left) : max(0, width - left)]
             if inside.size:
                 canvas[max(0, top) :, max(0, left) :][: len(inside), : inside.shape[1]][inside] = number
-                pixels += np.count_nonzero(inside)
-        drawn[kind if pixels or kind is Drawn.LINE else Drawn.NOTHING] += 1
+                has_pixels |= bool(inside.any())
+        drawn[kind if has_pixels or kind is Drawn.LINE else Drawn.NOTHING] += 1
 
     uncovered, *counts = np.bincount(canvas.ravel(), minlength=len(numbers) + 1).tolist()
     background = IGNORE if legend.background is None else legend.background
