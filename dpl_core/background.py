@@ -16,7 +16,7 @@ logger = logging.getLogger(__name__)
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
 
-THREADS = min(4, os.cpu_count() or 1)
+THREADS = min(8, os.cpu_count() or 1)
 
 
 def pipelined(work: Callable[[Item], Outcome], items: Iterable[Item]) -> Iterator[Outcome]:

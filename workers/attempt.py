@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
+from dpl_core.spec.paths import AnyPath
 from dpl_core.store.files import write_json
 from dpl_core.store.folders import JobFolder
 from dpl_core.store.leases import Lease
@@ -82,7 +83,7 @@ class Attempt(BaseModel):
     folder: Path  # The job's folder, which all its attempts share.
     own: AttemptFolder
     store: Store
-    data_roots: tuple[Path, ...]
+    data_roots: tuple[AnyPath, ...]
     owner: str  # The name of the person who submitted the job.
     single_machine: bool  # Whether it runs on the service's embedded Ray.
     side_by_side: bool  # Whether the cluster is large enough for a second set of workers.

@@ -22,6 +22,7 @@ from dpl_core.spec.buckets import BucketPath
 from dpl_core.spec.job import Job
 from dpl_core.store.downloads import warm
 from dpl_core.training.devices import hardware_of, local_device
+from dpl_core.training.nvidia import gpu_problem
 from workers.attempt import MOUNT_ADVICE, Attempt, Placement
 
 Answer = TypeVar("Answer")
@@ -63,11 +64,8 @@ def hardware_on_ray(attempt: Attempt, workers: int) -> Hardware:
 
 
 def require_assigned_gpu(placement: Placement) -> None:
-    if placement.device == "cuda" and not torch.cuda.is_available():
-        raise WorkError(
-            f"Ray gave a worker a GPU on node {socket.gethostname()}, but torch cannot use it. "
-            "Check the node's NVIDIA driver and its torch build, or ask for 'device: cpu'."
-        )
+    if placement.device == "cuda" and (problem := gpu_problem(is_expected=True)):
+        raise WorkError(f"on node {socket.gethostname()}, {problem}")
 
 
 def require_files(plan: Plan, written: Iterable[Path]) -> None:

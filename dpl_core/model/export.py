@@ -68,10 +68,12 @@ def export_onnx(model: Model, path: Path, *, int8: bool = False, images: Path | 
         onnx.save(graph, draft, format="protobuf")
         session = onnxruntime.InferenceSession(draft, providers=["CPUExecutionProvider"])
         # Tracing can fix the example's size in a graph, so an odd size is tried as well as the real ones.
-        noise = _agreement(_as_if_trained_on(model, NOISE_SIZE), session, [_noise(model)])
+        noise = _agreement(_for_arrays(model, largest_image=NOISE_SIZE), session, [_noise(model)])
         agreement = noise._replace(images=0)
         if names := [listing.names[index] for index in examples(len(listing.names), MOST_IMAGES)]:
-            agreement = _agreement(model, session, (model.read(listing.folder / name) for name in names))
+            agreement = _agreement(
+                _for_arrays(model), session, (model.read(listing.folder / name) for name in names)
+            )
         worst = agreement.pixels if int8 else min(agreement.pixels, noise.pixels)
         if worst < (MIN_INT8_AGREEMENT if int8 else MIN_AGREEMENT):
             remedy = "; export it without --int8" * int8
@@ -195,6 +197,6 @@ def _noise(model: Model) -> np.ndarray:
     return (image if description.float_samples else image.clip(0, FULL_SCALE)).astype(description.input_type)
 
 
-def _as_if_trained_on(model: Model, size: tuple[int, int]) -> Model:
-    """An image of this size may be far larger than the model's own, and would be taken for a mosaic."""
-    return replace(model, description=model.description.model_copy(update={"largest_image": size}))
+def _for_arrays(model: Model, **changes: Any) -> Model:
+    """Returns a model that, like the graph, is given the chosen bands. `changes` alter its description."""
+    return replace(model, description=model.description.model_copy(update={"bands": None, **changes}))

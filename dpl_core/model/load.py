@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from safetensors import SafetensorError
 
+from dpl_core.data.formats.bands import pick_bands
 from dpl_core.data.formats.images import as_rgb, read_image, resize_image, size_of, working_size
 from dpl_core.data.formats.intensity import Scaling, sample_range, scaling_problem
 from dpl_core.data.formats.problems import FileError
@@ -20,6 +21,7 @@ from dpl_core.networks.building import build_generator
 from dpl_core.networks.inference import Prediction, Segment, classify, quick_logits, translate
 from dpl_core.networks.segmenter import Segmenter
 from dpl_core.networks.weights import Network, frozen, load_segmenter, load_weights
+from dpl_core.spec.buckets import as_path
 from dpl_core.store.models import (
     GENERATOR_FILE,
     SEGMENTER_FILE,
@@ -65,16 +67,16 @@ class Model:
     def read(self, path: Path) -> np.ndarray:
         """Returns the samples of an image file that the model takes, as [H, W, 3] in the file's own range."""
         try:
-            return read_image(path)
+            return read_image(path, self.description.bands)
         except FileError as error:
             raise InputError(error.explain(path)) from None
 
     def pixels_of(self, image: np.ndarray | str | os.PathLike[str]) -> np.ndarray:
         """Reads an image, and scales its samples as the target's were in training."""
         if isinstance(image, str | os.PathLike):
-            name, pixels = str(image), self.read(image if isinstance(image, Path) else Path(image))
+            name, pixels = str(image), self.read(as_path(image))
         else:
-            name, pixels = "the image", _checked_array(image)
+            name, pixels = "the image", _checked_array(image, self.description.bands)
         if problem := scaling_problem(sample_range(pixels), self.scaling):
             raise InputError(f"{name}: {problem}")
         return self.scaling.apply(pixels)
@@ -162,8 +164,13 @@ def load_model(folder: str | os.PathLike[str], device: str = "auto") -> Model:
     return model
 
 
-def _checked_array(image: np.ndarray) -> np.ndarray:
-    pixels = np.asarray(image)
+def _checked_array(image: np.ndarray, bands: tuple[int, ...] | None) -> np.ndarray:
+    try:
+        pixels = pick_bands(np.asarray(image), bands) if bands else np.asarray(image)
+    except FileError as error:
+        raise InputError(
+            f"the image lacks a band ({error.detail}); give all the bands that its file would have"
+        ) from None
     well_shaped = pixels.ndim == 2 or (pixels.ndim == 3 and pixels.shape[2] in (1, 3, 4))
     if pixels.dtype.kind == "f":
         pixels = pixels.astype(np.float32)

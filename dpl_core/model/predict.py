@@ -1,6 +1,8 @@
 """Applies a model to a folder, to write masks for its images or to score it against its labels."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +15,13 @@ from dpl_core.data.formats.images import size_of
 from dpl_core.data.formats.intensity import scaling_problem
 from dpl_core.data.formats.listing import Listing, Roots, list_pictures
 from dpl_core.data.formats.pairing import by_stem
-from dpl_core.data.formats.predictions import is_prediction, without_predictions, write_prediction
+from dpl_core.data.formats.predictions import (
+    is_prediction,
+    mask_files,
+    without_predictions,
+    write_mask,
+    write_prediction,
+)
 from dpl_core.data.formats.problems import Fault, Faults, FileError
 from dpl_core.data.pictures import overlay, viewable
 from dpl_core.data.sets import HeldOutLabels
@@ -21,6 +29,7 @@ from dpl_core.errors import InputError
 from dpl_core.method.metrics import confusion_matrix, score, scored_indexes
 from dpl_core.model.load import Model
 from dpl_core.networks.inference import Prediction, classify, predicted_in_batches
+from dpl_core.spec.buckets import as_path
 from dpl_core.spec.data import LabelledData
 from dpl_core.spec.job import require_classes
 from dpl_core.store.files import replacing
@@ -39,7 +48,7 @@ def predict_folder(
     """Writes a mask for each image. An unreadable one is listed under `problems`, and stops no other."""
     if dual:
         model.require_second_path()
-    listing = images_to_predict(images)
+    listing = images_to_predict(as_path(images))
     _refuse_clashes(listing, [out, overlays] if overlays else [out])
     problems: list[str] = []
     outcomes = write_masks(model, listing, out, overlays=overlays, dual=dual, scale=scale)
@@ -88,7 +97,10 @@ def write_masks(
             _write(
                 mask_path(overlays, name), overlay(viewable(pixels, model.description.white_level), labels)
             )
-        _write(mask_path(out, name), labels)
+        try:
+            write_mask(mask_path(out, name), labels, images.folder / name)
+        except InputError as error:
+            return str(error)
         return None
 
     outcomes = (
@@ -117,7 +129,15 @@ def evaluate_model(
     except ValueError as error:
         raise InputError(str(error)) from None
     binary = model.description.binary_masks
-    found = survey(data, classes, binary=binary, progress=lambda done, total: progress(done, 2 * total))
+    if data.bands:
+        model = replace(model, description=model.description.model_copy(update={"bands": data.bands}))
+    found = survey(
+        data,
+        classes,
+        binary=binary,
+        bands=model.description.bands,
+        progress=lambda done, total: progress(done, 2 * total),
+    )
     if found.problems:
         raise InputError(*found.problems)
     black, white = model.scaling.limits
@@ -164,7 +184,14 @@ def _predictions(
 def _refuse_clashes(listing: Listing, folders: list[Path]) -> None:
     if len({folder.resolve() for folder in (listing.folder, *folders)}) <= len(folders):
         raise InputError("the images, --out and --overlays must be different folders")
-    for path in (mask_path(folder, name) for folder in folders for name in listing.names):
+    out, *overlays = folders
+    masks = (
+        path for name in listing.names for path in mask_files(mask_path(out, name), listing.folder / name)
+    )
+    for path in chain(
+        masks if out.exists() else (),
+        (mask_path(folder, name) for folder in overlays for name in listing.names),
+    ):
         if path.exists() and not is_prediction(path, unedited=True):
             raise InputError(
                 f"{path} exists and is not an earlier prediction, or was edited; choose another folder"

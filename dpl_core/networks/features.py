@@ -14,7 +14,7 @@ from torch import Tensor
 
 from dpl_core.data.formats.decoding import content_digest
 from dpl_core.errors import WorkError
-from dpl_core.networks.kernels import OneDnnKernels
+from dpl_core.networks.kernels import quick_features
 from dpl_core.networks.segmenter import TransformerSegmenter
 from dpl_core.store.eviction import evict
 from dpl_core.store.files import replacing
@@ -77,17 +77,21 @@ class FeatureCache:
 
     @torch.no_grad()
     def _compute(self, pixels: np.ndarray) -> np.ndarray:
-        device, mixed = self.segmenter.mean.device, self.precision != torch.float32
-        images = torch.tensor(pixels, device=device)[None].permute(0, 3, 1, 2)
-        with torch.autocast(device.type, self.precision if mixed else None, enabled=mixed), OneDnnKernels():
-            features = self.segmenter.encode(images)[0].permute(1, 2, 0)
-        return features.to(torch.float16 if mixed else torch.float32).contiguous().cpu().numpy()
+        images = torch.tensor(pixels, device=self.segmenter.mean.device)[None].permute(0, 3, 1, 2)
+        return (
+            quick_features(self.segmenter, self.precision, images)[0]
+            .permute(1, 2, 0)
+            .contiguous()
+            .cpu()
+            .numpy()
+        )
 
     @cached_property
     def _folder(self) -> Path:
         """The start of each tensor tells backbones apart, without hashing a gigabyte at every stage."""
         digest = hashlib.sha256(f"{VERSION} {self.precision}".encode())
         segmenter = self.segmenter
+        digest.update(str(segmenter.window or "").encode())
         for tensor in (segmenter.mean, segmenter.std, *segmenter.backbone.state_dict().values()):
             digest.update(tensor.flatten()[:1024].cpu().numpy().tobytes())
         return self.root / digest.hexdigest()[:16]

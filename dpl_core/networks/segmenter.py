@@ -71,7 +71,7 @@ class TransformerSegmenter(Segmenter):
     def encode(self, images: Tensor) -> Tensor:
         """Returns the tokens of the tapped blocks, joined as [N, D, h, w]."""
         whole = _in_whole_cells(self.normalised(images), self.patch)
-        if self.window and not self.training:
+        if self.window and not self.backbone.training:
             return encode_in_windows(self._tokens, whole, self.patch, self.window)
         return self._tokens(whole)
 

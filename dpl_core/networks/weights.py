@@ -21,6 +21,7 @@ from dpl_core.plan.stages import HubWeights, InitialWeights, ModelWeights
 from dpl_core.plan.start import starting_point
 from dpl_core.spec.architecture import Architecture
 from dpl_core.spec.job import Job
+from dpl_core.store.downloads import on_disk
 from dpl_core.store.files import file_digest
 
 Network = TypeVar("Network", bound=nn.Module)
@@ -154,7 +155,7 @@ def _download_failure(name: str, error: Exception) -> WorkError:
 
 def _from_file(architecture: Architecture, path: Path) -> Segmenter:
     with recorded_loads() as loads:
-        segmenter = build_segmenter(architecture, {"file": str(path)})
+        segmenter = build_segmenter(architecture, {"file": str(on_disk(path))})
     if faults := loading_faults(segmenter.backbone, loads):
         raise ValueError("; ".join(faults))
     return segmenter
@@ -163,7 +164,7 @@ def _from_file(architecture: Architecture, path: Path) -> Segmenter:
 def _from_model(architecture: Architecture, weights: ModelWeights) -> Segmenter:
     segmenter = build_segmenter(architecture)
     new_head = {} if weights.with_head else segmenter.head.state_dict(prefix="head.")
-    segmenter.load_state_dict(load_file(weights.path) | new_head)
+    segmenter.load_state_dict(load_file(on_disk(weights.path)) | new_head)
     return segmenter
 
 

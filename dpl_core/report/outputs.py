@@ -16,6 +16,7 @@ from dpl_core.plan.compile import Plan
 from dpl_core.plan.stages import TrainSegmenter
 from dpl_core.report.page import origin_of, write_report
 from dpl_core.report.scores import Result, build_result, write_scores_csv
+from dpl_core.store.downloads import on_disk
 from dpl_core.store.files import read_json, replacing, write_json
 from dpl_core.store.folders import JobFolder
 from dpl_core.store.leases import require_lease
@@ -93,7 +94,7 @@ def _write_samples(folder: Path, images: Images) -> None:
     small = [index for index, file in enumerate(images.files) if math.prod(file.size) <= 8 * WHOLE_PIXELS]
     for number, place in enumerate(examples(len(small), SAMPLES)):
         [path] = images.paths(small[place])
-        (folder / f"{number}{path.suffix}").write_bytes(path.read_bytes())
+        (folder / f"{number}{path.suffix}").write_bytes(on_disk(path).read_bytes())
 
 
 def _write_adapted(path: Path, plan: Plan, store: Store, number: int) -> None:
@@ -126,6 +127,7 @@ def _write_model(
         largest_image=max((file.size for file in plan.data.target.files), key=math.prod),
         white_level=plan.data.target.white_level,
         window=plan.data.target.window,
+        bands=plan.data.target.bands,
         float_samples=plan.data.float_samples,
         binary_masks=plan.data.binary_masks,
         dual=second_path,

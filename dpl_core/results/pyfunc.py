@@ -29,18 +29,18 @@ class BatchModel:
             images = images.iloc[:, 0]
         scale = params.get("scale") or None  # MLflow's parameters need a default, which is 0.
         masks = [
-            self.model.predict(self._pixels(image), dual=bool(params.get("dual")), scale=scale)
+            self._predict(image, dual=bool(params.get("dual")), scale=scale)
             for image in ([images] if isinstance(images, str | bytes) else images)
         ]
         if params.get("png"):
             return list(map(_as_base64_png, masks))
         return np.stack(masks) if len({mask.shape for mask in masks}) == 1 else masks
 
-    def _pixels(self, image: Any) -> np.ndarray:
+    def _predict(self, image: Any, **options: Any) -> np.ndarray:
         if isinstance(image, str | bytes):
             with tempfile.TemporaryDirectory() as folder:
                 (file := Path(folder, "image")).write_bytes(_file_content(image))
-                return self.model.read(file)
+                return self.model.predict(file, **options)
         pixels = np.asarray(image)
         if pixels.ndim != 3:
             raise InputError("give images as [N, H, W, 3], or as a list of files in bytes or base64")
@@ -48,7 +48,7 @@ class BatchModel:
         converted = pixels.astype(self.model.description.input_type) if pixels.dtype == np.int64 else pixels
         if converted is not pixels and not np.array_equal(converted, pixels):
             raise InputError(f"the samples do not fit the model's {self.model.description.input_type}")
-        return converted
+        return self.model.predict(converted, **options)
 
 
 def _file_content(image: str | bytes) -> bytes:

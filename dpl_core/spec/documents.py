@@ -20,7 +20,11 @@ from dpl_core.spec.settings import KNOWN_KEYS_ONLY
 Document = dict[str, Any]
 Shape = TypeVar("Shape", bound=BaseModel)
 
-PATH_SETTINGS = {**dict.fromkeys(BLOCK_ROLES, DATA_PATH_KEYS), "segmenter": ("weights",)}
+PATH_SETTINGS = {
+    **dict.fromkeys(BLOCK_ROLES, DATA_PATH_KEYS),
+    "segmenter": ("weights",),
+    "student": ("weights",),
+}
 TOO_DEEP = f"the document is nested more than {MAX_DOCUMENT_DEPTH} levels deep"
 TOO_MANY = f"the document has more than {MAX_DOCUMENT_VALUES:,} values"
 

@@ -4,12 +4,14 @@ import base64
 import io
 import json
 import shutil
+from dataclasses import replace
 
 import mlflow
 import numpy as np
 import onnx
 import onnxruntime
 import pytest
+import tifffile
 import torch
 from mlflow.pyfunc import scoring_server
 from PIL import Image
@@ -18,7 +20,7 @@ from dpl_core import InputError, load_model
 from dpl_core.model.quantise import quantise
 from dpl_core.networks.inference import Prediction, Segment, predicted_in_batches
 from dpl_core.networks.windows import encode_in_windows
-from tests.helpers import auto_job, dpl, finish, load, noise
+from tests.helpers import auto_job, dpl, finish, load, noise, scene_job
 from workers.tracking.model import save_pyfunc
 
 
@@ -124,3 +126,32 @@ def test_the_mlflow_model_takes_arrays_and_encoded_images_also_as_its_server_get
     assert (np.asarray(Image.open(io.BytesIO(base64.b64decode(mask)))) == expected).all()
     with pytest.raises(InputError):
         served.predict([str(file)])
+
+
+def test_a_model_reads_the_bands_that_it_learnt_from_and_keeps_an_images_place(scenes, tmp_path, capsys):
+    place = [(33550, "d", 3, (0.5, 0.5, 0), True), (33922, "d", 6, (0, 0, 0, 400_000, 5_000_000, 0), True)]
+    for file in (scenes / "target/images").iterdir():
+        bands = np.dstack([noise(size=(121, 83))[..., :2], load(file)[..., ::-1]])
+        (tmp_path / "target").mkdir(exist_ok=True)
+        tifffile.imwrite(
+            tmp_path / f"target/{file.stem}.tif",
+            bands,
+            photometric="minisblack",
+            planarconfig="contig",
+            extratags=place,
+        )
+    alone = {"recipe": "self_training", "rounds": 0, "test": None, "steps": {"source": 20}}
+    run = finish(
+        scene_job(scenes, target={"images": str(tmp_path / "target"), "bands": [4, 3, 2]}, **alone), tmp_path
+    )
+    assert (
+        dpl(capsys, "predict", run.folder.model, tmp_path / "target", "--out", tmp_path / "masks").status == 0
+    )
+    model = load_model(run.folder.model)
+    plain = replace(model, description=model.description.model_copy(update={"bands": None}))
+    with tifffile.TiffFile(tmp_path / f"masks/{file.stem}.tif") as mask:
+        assert mask.pages.first.tags[33922].value == place[1][3]
+        assert (mask.asarray() == plain.predict(file)).all()
+        assert (mask.asarray() == model.predict(bands)).all()
+    with pytest.raises(InputError, match="lacks a band"):
+        model.predict(load(file))

@@ -11,13 +11,13 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 
+from dpl_core.background import pipelined
 from dpl_core.data.check.job import CheckProgress, JobData, check_job
 from dpl_core.data.check.paths import require_paths
 from dpl_core.data.formats.intensity import WHITE_LEVELS, SampleRange, Scaling, robust_scaling
 from dpl_core.data.formats.layouts import locate
 from dpl_core.data.formats.listing import Roots
 from dpl_core.data.formats.problems import EXAMPLES
-from dpl_core.data.formats.threads import in_threads
 from dpl_core.data.sets import Images, Labels
 from dpl_core.errors import InputError
 from dpl_core.spec.job import Job
@@ -118,7 +118,7 @@ def _require_same_content(data: JobData, progress: CheckProgress) -> None:
     problems = []
     for role, files in data.sets():
         count = len(files.files)
-        for done, problem in enumerate(in_threads(partial(_change_in, files), range(count)), start=1):
+        for done, problem in enumerate(pipelined(partial(_change_in, files), range(count)), start=1):
             progress(role, done, count)
             problems += [f"{role}: {problem}"] if problem else []
     if problems := list(dict.fromkeys(problems)):  # Many images may share a file of annotations.

@@ -8,6 +8,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from dpl_core.background import pipelined
 from dpl_core.data.check.near_copies import thumbnail
 from dpl_core.data.formats import class_masks
 from dpl_core.data.formats.bands import Bands, drops_bands
@@ -40,7 +41,6 @@ from dpl_core.data.formats.pairing import Origin
 from dpl_core.data.formats.predictions import without_geotiff_twins, without_predictions
 from dpl_core.data.formats.problems import Fault, Faults, FileError, size_error
 from dpl_core.data.formats.tables import read_table
-from dpl_core.data.formats.threads import in_threads
 from dpl_core.data.sets import File, Images, Labels, joint_digest
 from dpl_core.errors import InputError
 from dpl_core.spec.data import Data
@@ -242,7 +242,7 @@ def _read_all(
     progress: Progress,
 ) -> None:
     resized, fewer_bands = 0, []
-    samples = in_threads(lambda pair: _read(found, data, *pair, thumbnails), pairs)
+    samples = pipelined(lambda pair: _read(found, data, *pair, thumbnails), pairs)
     for done, sample in enumerate(samples, start=1):
         progress(done, len(pairs))
         image, mask, errors = sample.image, sample.mask, sample.errors

@@ -8,12 +8,12 @@ import tifffile
 from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 
+from dpl_core.background import pipelined
 from dpl_core.data.formats.decoding import PILLOW_FORMATS, as_file_errors, content_digest, read_raster
 from dpl_core.data.formats.georeference import as_extratags, geo_tags, without_data
 from dpl_core.data.formats.listing import Listing, extension
 from dpl_core.data.formats.problems import FileError
 from dpl_core.data.formats.raster import as_stored, upright
-from dpl_core.data.formats.threads import in_threads
 from dpl_core.errors import InputError
 from dpl_core.limits import IGNORE
 from dpl_core.store.downloads import on_disk
@@ -85,9 +85,7 @@ def without_predictions(images: Listing) -> Listing:
     def is_image(name: str) -> bool:
         return extension(name) not in (".png", ".tif") or not is_prediction(images.folder / name)
 
-    names = [
-        name for name, kept in zip(images.names, in_threads(is_image, images.names), strict=True) if kept
-    ]
+    names = [name for name, kept in zip(images.names, pipelined(is_image, images.names), strict=True) if kept]
     if images.names and not names:
         raise InputError(f"{images.folder} holds only what `dpl predict` wrote; name the images themselves")
     return Listing(images.folder, names)
