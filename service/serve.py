@@ -143,11 +143,15 @@ def _mirror_tick(context: Context, mlflow_url: str) -> Callable[[], None]:
     from mlflow import MlflowClient
 
     from service.jobs.mirror import Mirror
+    from workers.tracking.runs import open_experiment
 
     logging.getLogger("mlflow").setLevel(logging.ERROR)  # Its advice on saving models is not for our users.
     warnings.filterwarnings("ignore", module=r"mlflow\.")
 
-    return Mirror(context.database, MlflowClient(mlflow_url), context.settings).tick
+    client = MlflowClient(mlflow_url)
+    if not context.settings.mlflow_url:  # So that the printed link opens the runs table from the start.
+        open_experiment(client, context.settings.mlflow_experiment)
+    return Mirror(context.database, client, context.settings).tick
 
 
 @contextmanager

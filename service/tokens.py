@@ -10,7 +10,7 @@ from service.settings import Settings, make_private
 
 
 def service_token(settings: Settings) -> str:
-    """Returns the token that the API and the service's own MLflow ask for."""
+    """Returns the administrator's token, for the API and the service's own MLflow."""
     if settings.token:
         return settings.token.get_secret_value().strip()
     make_private(settings.home)

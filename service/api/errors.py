@@ -11,6 +11,7 @@ from starlette.exceptions import HTTPException
 from dpl_core.errors import FULL_DISK, InputError, InterruptionError, explained, shortage
 from service.jobs.database import OUTAGES
 from service.jobs.transitions import ConflictError, FullQueueError
+from service.people import TakenNameError, UnknownNameError
 
 MEDIA_TYPE = "application/problem+json"
 
@@ -50,8 +51,13 @@ def answer_with_problems(app: FastAPI) -> None:
     def bad_parameter(_: Request, error: RequestValidationError) -> Response:
         return problem(422, [f"{detail['loc'][-1]}: {detail['msg']}" for detail in error.errors()])
 
+    @app.exception_handler(UnknownNameError)
+    def unknown_name(_: Request, error: UnknownNameError) -> Response:
+        return problem(404, error.problems)
+
+    @app.exception_handler(TakenNameError)
     @app.exception_handler(ConflictError)
-    def conflict(_: Request, error: ConflictError) -> Response:
+    def conflict(_: Request, error: Exception) -> Response:
         return problem(409, [str(error)])
 
     @app.exception_handler(FullQueueError)

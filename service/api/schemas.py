@@ -4,6 +4,7 @@ from datetime import datetime
 from typing import Any, Literal
 
 from pydantic import BaseModel, Field
+from sqlalchemy import Row
 
 from dpl_core.store.files import read_json
 from service.api.context import Context
@@ -11,6 +12,7 @@ from service.api.results import AnyResult
 from service.jobs.tables import JobRow, State
 from service.kinds import KINDS
 from workers.attempt import Placement
+from workers.tracking.view import headline
 
 
 class Progress(BaseModel):
@@ -40,6 +42,8 @@ class JobView(BaseModel):
     id: str
     kind: str = Field(json_schema_extra={"enum": list(KINDS)})
     name: str
+    owner: str
+    priority: int
     state: State
     created_at: datetime
     updated_at: datetime
@@ -49,6 +53,8 @@ class JobView(BaseModel):
     progress: Progress | None
     waiting_for: str | None
     error: Failure | None
+    miou: float | None = Field(None, description="The adapted model's score on the test images")
+    gain: float | None = Field(None, description="How far `miou` is above the better source-only model's")
     result: AnyResult | None = Field(description="A job's result.json, a sweep's table, or a plan")
     folder: str = Field(description="Where the server keeps the job's artifacts")
     mlflow: Tracking
@@ -68,11 +74,39 @@ class EventPage(BaseModel):
     next_cursor: str
 
 
-def job_view(service: Context, job: JobRow) -> JobView:
-    kind, folder = KINDS[job.kind], service.settings.job_folder(job.id)
-    result = kind.result_file(folder)
+class Picture(BaseModel):
+    stage: str
+    key: str
+
+
+class PicturePage(BaseModel):
+    items: list[Picture]
+
+
+def live_fields(service: Context, job: JobRow | Row[Any]) -> dict[str, Any]:
+    """Returns the fields of `JobView` that say which job it is, and those that change between transitions."""
     page = f"{service.mlflow_url}/#/experiments/{job.mlflow_experiment_id}/runs/{job.mlflow_run_id}"
     page += "?workflowType=machine_learning"  # Else the UI opens in its view for language models.
+    is_mirrored = job.mirrored_version == job.version and not job.mlflow_error
+    return {
+        "id": job.id,
+        "owner": job.owner,
+        "folder": f"{service.jobs_folder}/{job.id}",
+        "waiting_for": job.waiting_for,
+        "mlflow": {
+            "tracking_uri": service.mlflow_url,
+            "run_id": job.mlflow_run_id,
+            "url": page if job.mlflow_run_id else None,
+            "up_to_date": is_mirrored or not KINDS[job.kind].mirror,
+            "error": job.mlflow_error,
+        },
+    }
+
+
+def job_view(service: Context, job: JobRow) -> JobView:
+    kind, folder = KINDS[job.kind], service.settings.job_folder(job.id)
+    file = kind.result_file(folder)
+    result = read_json(file) if job.state == State.SUCCEEDED and file.exists() else None
     progress = folder.events.latest("progress", job.log_offset) if job.state != State.QUEUED else None
     if progress and job.state != State.RUNNING:
         progress["eta_seconds"] = None
@@ -81,9 +115,9 @@ def job_view(service: Context, job: JobRow) -> JobView:
     if progress and job.state == State.PAUSED and "key" in progress:  # Later steps sent no event.
         progress["step"] = max(progress["step"], service.settings.store.saved_step(progress["key"]))
     return JobView(
-        id=job.id,
         kind=job.kind,
         name=job.document["name"],
+        priority=job.priority,
         state=job.state,
         created_at=job.created_at,
         updated_at=job.updated_at,
@@ -91,16 +125,9 @@ def job_view(service: Context, job: JobRow) -> JobView:
         device=job.placement["device"] if job.placement else None,
         placement=job.placement,
         progress=progress,
-        waiting_for=job.waiting_for,
         error=job.error,
-        result=read_json(result) if job.state == State.SUCCEEDED and result.exists() else None,
-        folder=str(folder.path),
-        mlflow=Tracking(
-            tracking_uri=service.mlflow_url,
-            run_id=job.mlflow_run_id,
-            url=page if job.mlflow_run_id else None,
-            up_to_date=(job.mirrored_version == job.version and not job.mlflow_error) or not kind.mirror,
-            error=job.mlflow_error,
-        ),
+        result=result,
+        **headline(result or {}),
+        **live_fields(service, job),
         **kind.view(job.document, folder),
     )

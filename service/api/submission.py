@@ -10,7 +10,7 @@ from fastapi import APIRouter, Depends, Header, HTTPException, Request, Response
 
 from dpl_core.limits import MAX_DOCUMENT_BYTES
 from dpl_core.spec.documents import Document, parse_document
-from service.api.context import RouteKind, Service
+from service.api.context import Person, RouteKind, Service
 from service.api.schemas import JobView, job_view
 from service.jobs import transitions
 from service.kinds import Kind
@@ -32,13 +32,14 @@ def _document(request: Request, body: Annotated[bytes, Depends(_limited_body)]) 
 def submit(
     service: Service,
     kind: RouteKind,
+    person: Person,
     response: Response,
     body: Annotated[Document, Depends(_document)],
     idempotency_key: Annotated[str | None, Header(min_length=1, max_length=255)] = None,
 ) -> JobView:
     document = kind.checked(body, service.settings)
     row = transitions.create(
-        service.database, kind.name, document, idempotency_key, service.settings.max_queued
+        service.database, kind.name, document, idempotency_key, service.settings.max_queued, person
     )
     kind.accepted(document, service.settings.job_folder(row.id), service.settings)
     response.headers["Location"] = f"{kind.route}/{row.id}"

@@ -6,11 +6,11 @@ from contextlib import AbstractContextManager
 
 from dpl_core.errors import InputError
 from service.embedded.processes import LOOPBACK, Server, free_port, running
-from service.embedded.sign_in import LINK_KEY
 from service.settings import Settings
 from workers.telemetry import TELEMETRY_OFF
 
 USUAL_PORT = 5050
+LINK_KEY = "DPL_MLFLOW_LINK_KEY"  # The variable that gives the server the key of its printed link.
 
 
 def mlflow_server(settings: Settings, token: str, link_key: str) -> AbstractContextManager[Server]:
@@ -32,6 +32,7 @@ def mlflow_server(settings: Settings, token: str, link_key: str) -> AbstractCont
     environment = {
         **{name: value for name, value in os.environ.items() if not name.startswith("MLFLOW_")},
         **TELEMETRY_OFF,
+        "DPL_HOME": str(settings.home),  # For people's tokens.
         "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",  # Saves a dozen processes and 3 GB.
         "MLFLOW_ENABLE_AI_GATEWAY": "false",  # A proxy to outside services.
         "PATH": str(folder),  # It would call Docker at start, if it found it.

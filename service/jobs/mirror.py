@@ -19,6 +19,7 @@ from dpl_core.errors import WorkError
 from service.jobs import transitions
 from service.jobs.attempts import open_attempts
 from service.jobs.database import OUTAGES, Database
+from service.jobs.history import running_spans
 from service.jobs.mirror_audit import audit
 from service.jobs.tables import UNMIRRORED, JobRow, State
 from service.kinds import KINDS
@@ -76,7 +77,7 @@ class Mirror:
         earlier, self.tries = self.tries, {}
         due = []
         for job in sorted(changed | running, key=lambda job: job.number):
-            if not KINDS[job.kind].mirror:
+            if not KINDS[job.kind].mirror or self._has_yet_to_start(job):
                 self._record(job, mirrored_version=job.version)
                 continue
             is_same_version = job.id in earlier and earlier[job.id].version == job.version
@@ -87,6 +88,11 @@ class Mirror:
             if (job in changed and self._is_due(tries)) or (sends_metrics and may_send_metrics):
                 due.append(job)
         return due
+
+    def _has_yet_to_start(self, job: JobRow) -> bool:
+        """Such a job gets no run yet, since MLflow cannot move a run's start to the end of the wait."""
+        is_waiting = job.state in (State.QUEUED, State.PAUSED) and not job.mlflow_run_id
+        return is_waiting and not self.settings.job_folder(job.id).events.size()
 
     def _mirror_all(self, jobs: list[JobRow]) -> None:
         """Sends every job's metrics and state before any artifact, since uploads can be slow."""
@@ -137,7 +143,8 @@ class Mirror:
             self._record(job, mirrored_offset=batch[-1][0])
         if not tries.has_final_state:
             error = job.error["message"] if job.error else None
-            set_state(self.client, run.experiment_id, run.run_id, job.state, error)
+            seconds = sum(end - start for start, end in running_spans(self.database, job.id))
+            set_state(self.client, run.experiment_id, run.run_id, job.state, error, seconds)
             tries.has_final_state = is_complete
 
     def _log_is_complete(self, job: JobRow) -> bool:
@@ -180,15 +187,20 @@ class Mirror:
         """Restores the job's run if it was deleted, and starts it again if MLflow has lost it."""
         experiment_id, run_id = job.mlflow_experiment_id, job.mlflow_run_id
         if not (experiment_id and run_id and restore_run(self.client, run_id)):
+            started_at = min(
+                (start for start, _ in running_spans(self.database, job.id)), default=job.updated_at
+            )
             experiment_id, run_id = open_run(
-                self.client, self.settings.mlflow_experiment, job.id, job.document, job.created_at
+                self.client, self.settings.mlflow_experiment, job.id, job.document, started_at, job.owner
             )
             ids = {"mlflow_experiment_id": experiment_id, "mlflow_run_id": run_id}
             self._record(job, **ids, mirrored_offset=0, uploaded_offset=0)
             self.tries[job.id].has_final_state = False
         run_mirror = pkgutil.resolve_name(str(KINDS[job.kind].mirror))
         folder = self.settings.job_folder(job.id)
-        return run_mirror(self.client, experiment_id, run_id, job.document, folder, self.settings.store)
+        return run_mirror(
+            self.client, experiment_id, run_id, job.document, folder, self.settings.store, job.owner
+        )
 
     def _is_due(self, tries: Tries) -> bool:
         return tries.refusals < MAX_TRIES and self.clock() >= tries.due

@@ -1,4 +1,4 @@
-"""Starts queued jobs as the cluster has room for them.
+"""Starts queued jobs as the cluster has room for them, in the order that `service.jobs.queue` decides.
 
 Starting a job writes its `Attempt` to a file, and records it in SQL. `service.jobs.attempts` then submits it
 to Ray, which runs `workers/driver.py` on that file.
@@ -7,7 +7,7 @@ to Ray, which runs `workers/driver.py` on that file.
 import shutil
 import time
 import uuid
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -20,6 +20,7 @@ from service.jobs.attempts import open_attempts, reservation_of
 from service.jobs.cluster import Cluster, Node, trouble
 from service.jobs.database import Database
 from service.jobs.placement import contention, place_job, shortfall
+from service.jobs.queue import Claim, decide
 from service.jobs.tables import AttemptRow, JobRow, State
 from service.kinds import KINDS
 from service.settings import Settings
@@ -27,6 +28,7 @@ from workers.attempt import Attempt, Placement
 from workers.retries import RetryBudget
 
 NODE_WAIT_HOURS = 24  # For a node to join a cluster that is too small for a job.
+TURN_SECONDS = 3600  # A person whose jobs ended longer ago than this counts as not having had a turn.
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,6 @@ class Scheduler:
     waits: dict[str, IdleTimer] = field(default_factory=dict)  # How long each queued job's reason has lasted.
 
     def tick(self) -> None:
-        """Starts jobs in order. A waiting job reserves its resources, so later ones cannot starve it."""
         queued = select(JobRow).where(JobRow.state == State.QUEUED).order_by(JobRow.number)
         with self.database() as session:
             queue = session.scalars(queued).all()
@@ -56,8 +57,27 @@ class Scheduler:
                 self._wait(job, f"the Ray cluster, which {trouble(error)}", self.settings.stall_seconds)
             raise
         nodes = self.settings.autoscaled_nodes() or alive
-        reservations = [reservation_of(attempt, self.settings) for attempt in attempts]
-        unfinished = {attempt.job_id for attempt in attempts}
+        running = [
+            Claim(each.job_id, each.job.owner, reservation_of(each, self.settings)) for each in attempts
+        ]
+        waiting = list(self._claims(queue, nodes, unfinished={attempt.job_id for attempt in attempts}))
+        decision, jobs = decide(waiting, running, nodes, self._last_turns()), {job.id: job for job in queue}
+        blocked = [job for job in queue if job.id in decision.reasons]
+        for job in blocked:  # Waiting for one's turn has no limit.
+            self.waits.pop(job.id, None)
+        transitions.set_places(
+            self.database, [(job, decision.reasons[job.id], decision.passes[job.id]) for job in blocked]
+        )
+        for claim in decision.starts:
+            self._start(jobs[claim.job_id], claim.placement, nodes)
+        reservations = [claim.placement for claim in (*running, *waiting)]
+        for attempt in asking:
+            self._answer_request(attempt, nodes, reservations)
+
+    def _claims(
+        self, queue: Sequence[JobRow], nodes: Sequence[Node], unfinished: set[str]
+    ) -> Iterator[Claim]:
+        """Yields the jobs that wait only for their turn, and tells the others what else they wait for."""
         for job in queue:
             placement = place_job(job, nodes)
             if lacking := shortfall(placement, nodes):
@@ -65,13 +85,16 @@ class Scheduler:
             elif job.id in unfinished:
                 self._wait(job, "its previous attempt to stop")
             else:
-                if reason := self._retry_delay(job) or contention(placement, nodes, reservations):
-                    self._wait(job, reason)
-                else:
-                    self._start(job, placement, nodes)
-                reservations.append(placement)
-        for attempt in asking:
-            self._answer_request(attempt, nodes, reservations)
+                yield Claim(
+                    job.id, job.owner, placement, job.priority, job.number, job.passes, self._retry_delay(job)
+                )
+
+    def _last_turns(self) -> dict[str, float]:
+        """Returns when each person's latest attempt started."""
+        recent = AttemptRow.ended_at.is_(None) | (AttemptRow.ended_at > time.time() - TURN_SECONDS)
+        query = select(JobRow.owner, AttemptRow.started_at).join_from(AttemptRow, JobRow).where(recent)
+        with self.database() as session:
+            return dict(sorted((owner, started_at) for owner, started_at in session.execute(query)))
 
     def _wait(self, job: JobRow, reason: str, limit_seconds: float | None = None) -> None:
         """Shows why a job waits, and fails the job once it has waited longer than the limit, if any."""
@@ -122,7 +145,7 @@ class Scheduler:
             own=settings.attempt_folder(job.id, attempt_id),
             store=settings.store,
             data_roots=data_roots,
-            owner="",
+            owner=job.owner,
             single_machine=self.cluster.embedded,
             side_by_side=placement.device != "mps" and not shortfall(placement.doubled(), nodes),
             heartbeat_seconds=settings.heartbeat_seconds,

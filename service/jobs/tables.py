@@ -6,6 +6,8 @@ from typing import Any
 from sqlalchemy import JSON, BigInteger, Double, ForeignKey, Index, MetaData, String, Text, false, text
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
+from service.people import ADMIN
+
 
 class State(StrEnum):
     QUEUED = "queued"
@@ -36,9 +38,12 @@ class Table(DeclarativeBase):
 
 class JobRow(Table):
     __tablename__ = "jobs"
-    __table_args__ = (  # So that no request or tick reads the jobs that have long ended.
-        Index("ix_jobs_by_kind", "kind", "number"),
-        Index("ix_jobs_by_state", "state", "kind", "number"),
+    # So that no request or tick reads the jobs that have long ended. The columns after `number` let a list
+    # apply its other filters without reading rows. Migration 0004 also indexes the trigrams of the names.
+    __table_args__ = (
+        Index("ix_jobs_by_kind", "kind", "number", "search_name"),
+        Index("ix_jobs_by_state", "state", "kind", "number", "owner", "search_name"),
+        Index("ix_jobs_by_owner", "owner", "kind", "number", "state", "search_name"),
         Index("ix_jobs_unmirrored", "number", sqlite_where=UNMIRRORED, postgresql_where=UNMIRRORED),
         Index("ix_jobs_deleted", "number", sqlite_where=DELETED, postgresql_where=DELETED),
     )
@@ -46,6 +51,10 @@ class JobRow(Table):
     number: Mapped[int] = mapped_column(primary_key=True)  # The order of submission.
     id: Mapped[str] = mapped_column(String(32), unique=True)
     kind: Mapped[str] = mapped_column(String(16))  # A key of `service.kinds.KINDS`.
+    owner: Mapped[str] = mapped_column(String(64), server_default=ADMIN)
+    search_name: Mapped[str] = mapped_column(Text, server_default="")  # The document's name, case-folded.
+    priority: Mapped[int] = mapped_column(server_default="0")
+    passes: Mapped[int] = mapped_column(server_default="0")  # How often equals have passed it in the queue.
     idempotency_key: Mapped[str | None] = mapped_column(String(255), unique=True)
     document: Mapped[dict[str, Any]]  # With a fixed preset filled in, so that later presets change nothing.
     state: Mapped[str] = mapped_column(String(16))

@@ -1,17 +1,22 @@
 """Every change of a job's state: one conditional UPDATE, with its event in the same transaction."""
 
+import hashlib
 import logging
 import time
 import uuid
+from collections.abc import Iterable
 from typing import Any
 
+from pydantic import TypeAdapter
 from sqlalchemy import func, select, update
 from sqlalchemy.exc import IntegrityError
 from sqlalchemy.orm import Session
 
+from dpl_core.spec.settings import Priority
 from service.jobs.database import Database
 from service.jobs.tables import ENDED, AttemptRow, JobRow, State, TransitionRow
 from service.kinds import KINDS
+from service.people import ADMIN
 from workers.attempt import Placement
 
 logger = logging.getLogger(__name__)
@@ -26,13 +31,23 @@ class FullQueueError(Exception):
 
 
 def create(
-    database: Database, kind: str, document: dict[str, Any], idempotency_key: str | None, max_queued: int
+    database: Database,
+    kind: str,
+    document: dict[str, Any],
+    idempotency_key: str | None,
+    max_queued: int,
+    owner: str = ADMIN,
 ) -> JobRow:
     """Queues a job, for the `Scheduler` to start. A repeated idempotency key returns the earlier job."""
+    if idempotency_key and owner != ADMIN:  # No header contains a newline, so no two people's keys can meet.
+        idempotency_key = f"{owner}\n{hashlib.sha256(idempotency_key.encode()).hexdigest()}"
     now = time.time()
     row = JobRow(
         id=KINDS[kind].id_prefix + uuid.uuid4().hex[:12],
         kind=kind,
+        owner=owner,
+        search_name=document["name"].casefold(),
+        priority=_priority(document),
         idempotency_key=idempotency_key,
         document=document,
         state=State.QUEUED,
@@ -60,6 +75,12 @@ def create(
             f"Idempotency-Key was used for another document, in {earlier.kind} {earlier.id}; use a new key"
         )
     return earlier
+
+
+def _priority(document: dict[str, Any]) -> int:
+    """A sweep without a priority of its own takes its job's."""
+    given = document.get("priority") or document.get("job", {}).get("priority")
+    return TypeAdapter(Priority).validate_python(given) if given else 0
 
 
 def find(database: Database, job_id: str) -> JobRow | None:
@@ -95,16 +116,22 @@ def start(
     attempt = AttemptRow(
         id=attempt_id, job_id=seen.id, job_version=seen.version + 1, placement=where, started_at=time.time()
     )
-    changes = {"attempts": number, "placement": where, "log_offset": log_offset}
+    changes = {"attempts": number, "placement": where, "log_offset": log_offset, "passes": 0}
     return move(database, seen, State.RUNNING, f"attempt {number}, on {placement.device}", attempt, **changes)
 
 
 def set_waiting(database: Database, seen: JobRow, reason: str | None) -> None:
     """Shows what a job waits for, until its next transition. This is no transition itself."""
-    if seen.waiting_for != reason:
-        unmoved = update(JobRow).where(JobRow.id == seen.id, JobRow.version == seen.version)
+    set_places(database, [(seen, reason, seen.passes)])
+
+
+def set_places(database: Database, places: Iterable[tuple[JobRow, str | None, int]]) -> None:
+    """Records what each job waits for and how often it was passed, in one transaction for the whole queue."""
+    if changed := [place for place in places if (place[0].waiting_for, place[0].passes) != place[1:]]:
         with database.begin() as session:
-            session.execute(unmoved.values(waiting_for=reason))
+            for seen, reason, passes in changed:
+                unmoved = update(JobRow).where(JobRow.id == seen.id, JobRow.version == seen.version)
+                session.connection().execute(unmoved.values(waiting_for=reason, passes=passes))
 
 
 def pause(database: Database, job_id: str) -> JobRow:

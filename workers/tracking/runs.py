@@ -15,6 +15,8 @@ from dpl_core.store.events import Event
 from dpl_core.store.files import read_json
 from dpl_core.store.folders import JobFolder
 from dpl_core.store.stages import Store
+from workers.tracking.datasets import log_datasets
+from workers.tracking.view import VIEW, VIEW_TAG, headline
 
 MAX_PARAM_LENGTH = 6000
 RUN_STATUS = {"succeeded": "FINISHED", "failed": "FAILED", "cancelled": "KILLED", "stopped": "KILLED"}
@@ -31,6 +33,7 @@ class RunMirror(ABC):
     document: dict[str, Any]
     folder: JobFolder
     store: Store
+    owner: str
 
     @abstractmethod
     def mirror(self, events: Sequence[Event]) -> None:
@@ -49,21 +52,33 @@ class RunMirror(ABC):
     def nested_run(self, name: str, event: Event, tags: dict[str, str]) -> str:
         """Returns the id of the nested run with these tags, which is made if need be."""
         tags = {"mlflow.parentRunId": self.run_id, **tags}
-        return _find_or_create(self.client, self.experiment_id, name, event["time"], tags)
+        return _find_or_create(self.client, self.experiment_id, name, event["time"], tags, self.owner)
+
+
+def open_experiment(client: Any, name: str) -> str:
+    """Returns the experiment's id, and makes it and its saved view if need be. A deleted one stays so."""
+    experiment = client.get_experiment_by_name(name)
+    # Without a kind, the UI takes the experiment for one about language models, and hides the runs.
+    tags = {"mlflow.experimentKind": "custom_model_development", VIEW_TAG: VIEW}
+    if not experiment:
+        return client.create_experiment(name, tags=tags)
+    if experiment.lifecycle_stage != "deleted":
+        for tag in tags.keys() - experiment.tags.keys():
+            client.set_experiment_tag(experiment.experiment_id, tag, tags[tag])
+    return experiment.experiment_id
 
 
 def open_run(
-    client: Any, experiment_name: str, job_id: str, document: dict[str, Any], created_at: float
+    client: Any, experiment_name: str, job_id: str, document: dict[str, Any], started_at: float, owner: str
 ) -> tuple[str, str]:
     """Returns the ids of the job's experiment and run, which are made if need be."""
     experiment = client.get_experiment_by_name(experiment_name)
     if experiment and experiment.lifecycle_stage == "deleted":
         client.restore_experiment(experiment.experiment_id)
-    experiment_id = experiment.experiment_id if experiment else client.create_experiment(experiment_name)
-    # Without this the UI takes the experiment for one about language models, and hides the runs.
-    client.set_experiment_tag(experiment_id, "mlflow.experimentKind", "custom_model_development")
-    run_id = _find_or_create(client, experiment_id, document["name"], created_at, {"dpl.job": job_id})
+    experiment_id = open_experiment(client, experiment_name)
+    run_id = _find_or_create(client, experiment_id, document["name"], started_at, {"dpl.job": job_id}, owner)
     client.log_batch(run_id, params=params(document))
+    log_datasets(client, run_id, document)
     return experiment_id, run_id
 
 
@@ -99,6 +114,8 @@ def metric_names(classes: Sequence[str]) -> dict[str, str]:
 
 def _result_metrics(result: dict[str, Any], event: Event) -> Iterator[Metric]:
     names = metric_names(result["classes"])
+    if (gain := headline(result).get("gain")) is not None:
+        yield metric("gain", gain, event)
     for model, scores in result["scores"].items():
         prefix = "" if model == "adapted" else f"{model}/"
         yield metric(f"{prefix}miou", scores["miou"], event)
@@ -125,8 +142,13 @@ def _renamed(figures: dict[str, Any], names: dict[str, str]) -> dict[str, Any]:
     return renamed
 
 
-def set_state(client: Any, experiment_id: str, run_id: str, state: str, error: str | None) -> None:
-    """Gives a run the job's state. If that ends the run, its unfinished nested runs end too."""
+def set_state(
+    client: Any, experiment_id: str, run_id: str, state: str, error: str | None, seconds: float | None = None
+) -> None:
+    """Gives a run the job's state. If that ends the run, its unfinished nested runs end too.
+
+    MLflow shows the time from a run's start to its end, so the end is put `seconds` of work after the start.
+    """
     client.set_tag(run_id, "dpl.state", state)
     client.set_tag(run_id, "dpl.error", (error or "")[:MAX_PARAM_LENGTH])
     if state not in RUN_STATUS:
@@ -135,7 +157,8 @@ def set_state(client: Any, experiment_id: str, run_id: str, state: str, error: s
     unfinished = f"tags.`mlflow.parentRunId` = '{run_id}' and attributes.status = 'RUNNING'"
     for run in client.search_runs([experiment_id], unfinished):
         client.set_terminated(run.info.run_id, RUN_STATUS[state])
-    client.set_terminated(run_id, RUN_STATUS[state])
+    end_time = None if seconds is None else client.get_run(run_id).info.start_time + int(seconds * 1000)
+    client.set_terminated(run_id, RUN_STATUS[state], end_time)
 
 
 def loss_metrics(events: Iterable[Event], prefix: str) -> list[Metric]:
@@ -158,13 +181,14 @@ def upload_result(client: Any, run_id: str, folder: JobFolder) -> None:
 
 
 def _find_or_create(
-    client: Any, experiment_id: str, name: str, started_at: float, tags: dict[str, str]
+    client: Any, experiment_id: str, name: str, started_at: float, tags: dict[str, str], owner: str
 ) -> str:
     query = " and ".join(f"tags.`{tag}` = '{value}'" for tag, value in tags.items())
     if found := client.search_runs([experiment_id], query, ViewType.ALL, max_results=1):
         if found[0].info.lifecycle_stage == "deleted":
             client.restore_run(found[0].info.run_id)
         return found[0].info.run_id
+    tags = {**tags, "mlflow.user": owner}
     return client.create_run(experiment_id, int(started_at * 1000), tags, name).info.run_id
 
 

@@ -8,6 +8,7 @@ from dpl_core.store.events import Event
 from dpl_core.store.files import read_json
 from dpl_core.sweeps.folder import TRIAL_CHANGED, Record, SweepFolder
 from dpl_core.sweeps.formats import FORMATS
+from workers.tracking.datasets import log_datasets
 from workers.tracking.runs import (
     RunMirror,
     log_result,
@@ -46,6 +47,7 @@ class SweepMirror(RunMirror):
         run_id, folder = self._trial_run(record, event), self.sweep.trial(record.id)
         chosen = read_json(folder.choices)["settings"] if folder.choices.exists() else {}
         self.client.log_batch(run_id, params=params(merge(record.job, chosen) | {"variant": record.variant}))
+        log_datasets(self.client, run_id, record.job)
         if event["state"] != "started":
             losses = (each for _, each in folder.events.read() if each["type"] == "losses")
             for stage, points in groupby(losses, lambda each: each["stage"]):

@@ -1,0 +1,26 @@
+"""The figures that sum a job up, and the saved view of MLflow's runs table that shows them."""
+
+import json
+from typing import Any
+
+SOURCE_ONLY = ("source_only", "source_only_long")
+
+VIEW_KEY = "dpl"
+VIEW_TAG = f"mlflow.sharedViewState.{VIEW_KEY}"
+COLUMNS = ["metrics.`miou`", "metrics.`gain`", "params.`preset`", "attributes.`User`"]
+# Sorting by `miou` also keeps the stages' nested runs, which have none, from filling the first page.
+_STATE = {"selectedColumns": COLUMNS, "orderByKey": "metrics.`miou`", "orderByAsc": False}
+VIEW = json.dumps({"name": "mIoU at a glance", "createdAt": 0, "state": json.dumps(_STATE)})
+
+
+def headline(result: dict[str, Any]) -> dict[str, float]:
+    """Returns the adapted model's `miou`, and its `gain` over the better source-only model, if measured."""
+    if "adapted" not in (scores := result.get("scores") or {}):
+        return {}
+    miou, rivals = scores["adapted"]["miou"], [scores[name]["miou"] for name in SOURCE_ONLY if name in scores]
+    return {"miou": miou, "gain": miou - max(rivals)} if rivals else {"miou": miou}
+
+
+def runs_url(mlflow_url: str, experiment_id: str) -> str:
+    query = f"workflowType=machine_learning&viewStateShareKey={VIEW_KEY}"
+    return f"{mlflow_url}/#/experiments/{experiment_id}/runs?{query}"
