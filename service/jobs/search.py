@@ -13,7 +13,7 @@ TRIGRAM = 3  # A shorter text has no entry in the index of names.
 CANDIDATES = 250
 NEWEST_NAMED = text(
     "SELECT json_group_array(rowid) FROM (SELECT rowid FROM name_trigrams "
-    f"WHERE name_trigrams MATCH :phrase AND rowid < :before ORDER BY rowid DESC LIMIT {CANDIDATES})"
+    "WHERE name_trigrams MATCH :phrase AND rowid < :before ORDER BY rowid DESC LIMIT :most)"
 )
 AMONG = text("jobs.number IN (SELECT value FROM json_each(:numbers))")
 
@@ -30,7 +30,8 @@ def newest(
         query = query.where(JobRow.search_name.contains(part, autoescape=True))
     if len(part) >= TRIGRAM and connection.dialect.name == "sqlite":  # PostgreSQL finds its index by itself.
         phrase = '"' + part.replace('"', '""') + '"'
-        numbers = connection.execute(NEWEST_NAMED, {"phrase": phrase, "before": before or 2**62}).scalar_one()
+        wanted = {"phrase": phrase, "before": before or 2**62, "most": CANDIDATES}
+        numbers = connection.execute(NEWEST_NAMED, wanted).scalar_one()
         rows = connection.execute(query.where(AMONG), {"numbers": numbers}).all()
         if len(rows) == limit or len(json.loads(numbers)) < CANDIDATES:
             return rows

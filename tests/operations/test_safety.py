@@ -13,6 +13,10 @@ pytestmark = pytest.mark.slow
 def test_no_secret_reaches_a_log_an_error_or_mlflow(service, scenes, postgres):
     tokens = [service.home / "token", service.home / "ray/token"]
     secrets = [*(path.read_bytes() for path in tokens), postgres.password.encode()]
+    persons = service.http.post("/v1/tokens/lab-a").json()["token"]
+    secrets.append(persons.encode())
+    for server in ("API", "MLflow"):
+        assert httpx.get(f"{service.addresses[server]}/?token={persons}", trust_env=False).status_code == 303
     # The home lies under a data root here, as it does for a service started in the user's home folder.
     documents = [scene_job(scenes), scene_job(scenes, source={"table": str(tokens[1])})]
     jobs = [service.ended(service.submit(document)) for document in documents]

@@ -24,6 +24,7 @@ def test_no_route_fails_or_strays_from_its_schema(service, scenes):
     documents = {"jobs": job, "sweeps": {"job": job, "seeds": [0]}}
     ids = {kind: service.ended(service.submit(document))["id"] for kind, document in documents.items()}
     ids["plans"] = service.ended(service.http.post("/v1/plans", json=job).json()["id"])["id"]
+    picture = service.http.get(f"/v1/jobs/{ids['jobs']}/pictures").json()["items"][0]
     schema = schemathesis.openapi.from_dict(service.http.get("/openapi.json").json())
     operations = sorted(
         (each.ok() for each in schema.get_all_operations()), key=lambda each: each.method == "delete"
@@ -37,8 +38,12 @@ def test_no_route_fails_or_strays_from_its_schema(service, scenes):
         @settings(max_examples=25, suppress_health_check=list(HealthCheck))
         @given(st.one_of(modes), st.booleans())
         def send(case, real):
-            if real and "id" in (case.path_parameters or {}):
+            if real and kind in ids and "id" in (case.path_parameters or {}):
                 case.path_parameters["id"] = ids[kind]
+            if real and "key" in (case.path_parameters or {}):
+                case.path_parameters["key"] = picture["key"]
+            if real and kind == "tokens" and case.path_parameters:
+                case.path_parameters["name"] = "colleague"
             if real and kind == "jobs" and isinstance(case.body, dict):
                 case.body |= {key: job[key] for key in ("classes", "source", "target")}
             response = case.call_and_validate(service.addresses["API"], headers=login, checks=CHECKS)
@@ -49,4 +54,4 @@ def test_no_route_fails_or_strays_from_its_schema(service, scenes):
     for operation in operations:
         try_out(operation)
     assert len(operations) > 25
-    assert {200, 204, 404, 409, 422} <= statuses
+    assert {200, 201, 204, 404, 409, 422} <= statuses

@@ -3,8 +3,10 @@
 import errno
 import json
 import os
+import re
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -14,15 +16,16 @@ from sqlalchemy import select
 
 from dpl_core.spec.documents import resolve_job
 from dpl_core.spec.job import Resources
+from dpl_core.store.stages import PICTURE
 from dpl_core.sweeps.trials import resolve_sweep
 from service.cli.client import Client
 from service.embedded.processes import free_port
-from service.jobs import transitions
+from service.jobs import transitions, watcher
 from service.jobs.placement import contention, place, place_job, shortfall
 from service.jobs.reconciler import Reconciler
 from service.jobs.tables import AttemptRow, JobRow
 from service.settings import Settings
-from tests.helpers import dpl, scene_job, write_job
+from tests.helpers import dpl, scene_job, wait_for, write_job
 from workers.attempt import Placement
 
 
@@ -45,9 +48,7 @@ def test_every_v1_route_needs_the_token(api, job_id, header):
     assert len(paths) >= 8
     for path, methods in paths.items():
         for method in methods:
-            response = api.request(
-                method, path.format(id=job_id, path="result.json"), headers={"Authorization": header}
-            )
+            response = api.request(method, re.sub(r"{\w+}", job_id, path), headers={"Authorization": header})
             assert_problem(response, 401, "Bearer TOKEN")
     assert api.get("/metrics", headers={"Authorization": header}).status_code == 401
     assert api.get("/healthz", headers={"Authorization": header}).status_code == 200
@@ -141,6 +142,40 @@ def test_events_merge_transitions_with_the_log_and_resume_from_any_id(api, conte
         )
         sent = [json.loads(line[6:]) for line in stream.text.splitlines() if line.startswith("data: ")]
         assert sent == events[place_in_list + 1 :]
+
+
+def test_open_streams_share_one_look_and_each_gets_every_event(api, context, job_id, monkeypatch):
+    monkeypatch.setattr(watcher, "POLL_SECONDS", 0.1)
+    looks, marks = [], context.watcher._marks
+    monkeypatch.setattr(context.watcher, "_marks", lambda ids: looks.append(time.monotonic()) or marks(ids))
+
+    def follow(_):
+        stream = api.get(f"/v1/jobs/{job_id}/events", headers={"Accept": "text/event-stream"})
+        return re.findall("^event: (.*)", stream.text, re.MULTILINE)
+
+    with api, ThreadPoolExecutor(10) as pool:  # Entering the client gives all requests one event loop.
+        streams = pool.map(follow, range(10))
+        wait_for(lambda: len(looks) > 2)
+        context.settings.job_folder(job_id).events.append("planned")
+        wait_for(lambda: len(looks) > 5)
+        api.post(f"/v1/jobs/{job_id}/cancel")
+        assert list(streams) == [["state", "planned", "state"]] * 10
+    assert len(looks) < 2 + (looks[-1] - looks[0]) / 0.1 * 2
+
+
+def test_only_the_pictures_of_a_jobs_own_stages_are_served(api, context, job_id):
+    own, other, plain = (letter * 32 for letter in "abc")
+    log, base = context.settings.job_folder(job_id).events, f"/v1/jobs/{job_id}"
+    for key in (own, other):
+        context.settings.store.folder(key).mkdir(parents=True)
+        (context.settings.store.folder(key) / PICTURE).write_bytes(b"picture")
+    for key in (own, plain):
+        log.report_progress("test", 0.5)
+        log.append("stage_finished", stage="test", key=key)
+    assert api.get(f"{base}/pictures").json()["items"] == [{"stage": "test", "key": own}]
+    assert [api.get(f"{base}/pictures/{key}").status_code for key in (own, other, plain)] == [200, 404, 404]
+    events = api.get(f"{base}/events", params={"progress": False}).json()["items"]
+    assert [event["type"] for event in events] == ["state", "stage_finished", "stage_finished"]
 
 
 def test_a_job_that_was_cancelled_meanwhile_is_not_started(context, scenes):
@@ -276,9 +311,10 @@ def test_a_sweep_runs_as_many_trials_at_once_as_fit(scenes):
     assert [copies(), copies(seeds=[0, 1]), copies(parallel=1)] == [(3, 6), (4, 8), (1, 2)]
 
 
-def test_a_job_is_not_deleted_while_another_starts_from_its_model(api, context, scenes):
+@pytest.mark.parametrize("weights", ["{folder}/model", "job:{id}", "job:{id}/student"])
+def test_a_job_is_not_deleted_while_another_starts_from_its_model(api, context, scenes, weights):
     first = api.post("/v1/jobs", json=scene_job(scenes)).json()
-    document = first["job"] | {"segmenter": {"weights": f"{first['folder']}/model"}}
+    document = first["job"] | {"segmenter": {"weights": weights.format(**first)}}
     second = transitions.create(context.database, "job", document, None, 8)
     refusal = api.delete(f"/v1/jobs/{first['id']}")
     assert (refusal.status_code, second.id in refusal.json()["detail"]) == (409, True)

@@ -15,6 +15,7 @@ from dpl_core.store.pins import pin, read_pins
 from service.embedded.processes import free_port
 from service.jobs import scheduler
 from service.jobs.cluster import connect
+from service.jobs.queue import MAX_PASSES
 from service.jobs.reconciler import Reconciler
 from service.jobs.tables import JobRow
 from service.settings import NodeGroup
@@ -176,6 +177,49 @@ def test_a_job_starts_only_when_one_node_has_room_for_each_worker(controller, sc
     controller.act(third, "resume")
     controller.ray.finish(first)
     assert [attempt.folder.name for attempt in controller.reconcile()][1:] == [third]
+
+
+def test_jobs_start_by_priority_and_then_in_turns_and_say_whom_they_wait_for(controller, context, scenes):
+    controller.ray.nodes = [HEAD]
+
+    def submit(owner, **settings):
+        login = {"Authorization": f"Bearer {tokens[owner]}"}
+        return controller.http.post("/v1/jobs", json=scene_job(scenes, **settings), headers=login).json()[
+            "id"
+        ]
+
+    tokens = {name: context.sign_in.people.create(name) for name in ("lab-a", "lab-b")}
+    first = submit("lab-a")
+    controller.reconcile()
+    second, other, urgent = submit("lab-a"), submit("lab-b"), submit("lab-a", priority=1)
+    sweep = controller.submit({"job": scene_job(scenes, priority=2), "seeds": [0]})
+    controller.reconcile()
+    assert controller.job(other)["waiting_for"].endswith(f"held by lab-a's job {first}")
+    for _ in range(4):
+        controller.ray.finish(*controller.ray.running())
+        controller.reconcile()
+    order = [(attempt.folder.name, attempt.owner) for attempt in controller.ray.launches.values()]
+    assert order == [
+        (first, "lab-a"),
+        (sweep, "admin"),
+        (urgent, "lab-a"),
+        (other, "lab-b"),
+        (second, "lab-a"),
+    ]
+
+
+def test_small_jobs_pass_a_large_one_only_so_often_even_across_restarts(controller, scenes):
+    controller.ray.nodes = [HEAD]
+    small = scene_job(scenes, resources={"cpus": 1})
+    controller.submit(small)
+    large = controller.submit(scene_job(scenes))
+    for _ in range(MAX_PASSES):
+        controller.submit(small)
+        controller.ray.finish(controller.with_settings().reconcile()[1])
+    late = controller.submit(small)
+    controller.ray.finish(*controller.reconcile())
+    assert controller.job(late)["waiting_for"] == f"admin's job {large}, which is next in line"
+    assert [attempt.folder.name for attempt in controller.reconcile()] == [large]
 
 
 @pytest.mark.parametrize(

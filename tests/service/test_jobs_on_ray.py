@@ -9,6 +9,7 @@ import httpx
 import numpy as np
 import pytest
 from mlflow import MlflowClient
+from playwright.sync_api import expect
 
 from dpl_core import load_model
 from dpl_core.store.folders import JobFolder
@@ -17,14 +18,17 @@ from tests.helpers import (
     dpl,
     finish,
     load,
+    long_job,
     plan_of,
     scene_job,
     write_job,
 )
+from tests.service.browsing import chromium, signed_in
 from tests.service.serving import serve
 from workers.tracking.job import JobMirror
 from workers.tracking.runs import open_run
 
+DESKTOP = {"width": 1600, "height": 900}
 NAMES = ["sky", "grass", "road", "wall, brick", "tree", "car (parked)"]
 
 
@@ -94,27 +98,59 @@ def test_mlflow_asks_for_the_token_and_the_printed_link_signs_in_without_a_trace
     assert token not in service.mlflow_link
 
 
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as launched:
+        yield launched
+
+
+def assert_runs_table(page, job):
+    """MLflow's own table shows the job's figures, and its assistant takes no room."""
+    row = page.locator(".ag-center-cols-container [role=row]", has_text=job["owner"]).first
+    expect(row).to_contain_text(job["job"]["preset"], timeout=120_000)
+    for name in ("miou", "gain"):
+        shown = row.locator(f'[col-id="metrics.`{name}`"]').inner_text()
+        assert float(shown) == pytest.approx(job[name], abs=0.01)
+    expect(page.get_by_text("MLflow Assistant").filter(visible=True)).to_have_count(0)
+
+
 @pytest.mark.slow
-def test_a_browser_signs_in_by_the_link_or_the_form_and_sees_the_run(service, first):
-    from playwright.sync_api import sync_playwright
+def test_mlflows_link_and_a_click_on_the_experiment_show_miou(service, first, browser):
+    with browser.new_page(viewport=DESKTOP) as page:
+        page.goto(service.mlflow_link)
+        assert_runs_table(page, first)
+        assert ("token" in page.url, "dpl_mlflow" in page.evaluate("document.cookie")) == (False, False)
+    with browser.new_page(viewport=DESKTOP) as page:
+        page.goto(f"{service.addresses['MLflow']}/#/experiments")
+        page.get_by_label("Token").fill((service.home / "token").read_text())
+        page.get_by_role("button").click()
+        page.get_by_role("link", name="dpl", exact=True).click(timeout=120_000)
+        assert_runs_table(page, first)
 
-    if not (path := shutil.which("chromium") or shutil.which("google-chrome")):
-        pytest.skip("needs Chromium on the PATH")
-    only_loopback = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=path, args=[only_loopback])
-        by_link, by_form = browser.new_page(), browser.new_page()
-        by_link.goto(service.mlflow_link)
-        assert ("token" in by_link.url, "dpl_mlflow" in by_link.evaluate("document.cookie")) == (False, False)
-        by_link.goto(first["mlflow"]["url"])
-        by_link.get_by_text(first["mlflow"]["run_id"]).first.wait_for(timeout=120_000)
-        by_link.close()
 
-        by_form.goto(first["mlflow"]["url"])
-        assert "dpl serve" in by_form.inner_text("body")
-        by_form.get_by_label("Token").fill((service.home / "token").read_text())
-        by_form.get_by_role("button").click()
-        by_form.get_by_text(first["mlflow"]["run_id"]).first.wait_for(timeout=120_000)
+@pytest.mark.slow
+def test_a_person_watches_their_job_cancels_it_and_goes_on_to_mlflow(service, first, browser, cli, scenes):
+    token = cli("token", "create", "lab-a").out.strip()
+    document = long_job(scenes, name="watched", steps={"source": 100_000})
+    submitted = service.http.post("/v1/jobs", json=document, headers={"Authorization": f"Bearer {token}"})
+    try:
+        with signed_in(browser, service.addresses["API"], token, viewport=DESKTOP) as page:
+            activity = page.locator("#jobs tr", has_text="watched").locator(".activity")
+            expect(activity).to_contain_text("source · step", timeout=180_000)
+            expect(activity).not_to_have_text(activity.text_content(), timeout=30_000)
+            page.get_by_role("link", name="watched").click()
+            expect(page.locator("#log")).to_contain_text("source: started")
+            page.get_by_role("button", name="Cancel").click()
+            expect(page.locator(".state")).to_have_text("cancelled")
+            with page.expect_popup() as run:
+                page.get_by_role("link", name="MLflow run").click()
+            run.value.get_by_text("lab-a").first.wait_for(timeout=120_000)
+            run.value.close()
+            with page.expect_popup() as runs:
+                page.get_by_role("link", name="MLflow", exact=True).click()
+            assert_runs_table(runs.value, first)
+    finally:
+        service.act(submitted.json()["id"], "cancel")
 
 
 def test_mlflow_has_the_job_as_one_run_with_nested_stages(first, mlflow, finished):
@@ -139,9 +175,11 @@ def test_mlflow_has_the_job_as_one_run_with_nested_stages(first, mlflow, finishe
 
 
 def test_mirroring_the_same_events_again_adds_nothing(service, first, mlflow):
-    experiment_id, run_id = open_run(mlflow, "dpl", first["id"], first["job"], 0)
+    experiment_id, run_id = open_run(mlflow, "dpl", first["id"], first["job"], 0, "admin")
     runs_before, folder = len(mlflow.search_runs([experiment_id])), JobFolder(Path(first["folder"]))
-    mirror = JobMirror(mlflow, experiment_id, run_id, first["job"], folder, Store(service.home / "store"))
+    mirror = JobMirror(
+        mlflow, experiment_id, run_id, first["job"], folder, Store(service.home / "store"), "admin"
+    )
     mirror.mirror([event for _, event in folder.events.read() if event.get("stage") == "source"])
     assert (run_id, len(mlflow.search_runs([experiment_id]))) == (first["mlflow"]["run_id"], runs_before)
     assert len(mlflow.get_metric_history(run_id, "loss/source/source")) == 4

@@ -22,16 +22,17 @@ from service.embedded.processes import free_port
 from service.jobs import transitions
 from service.jobs.mirror import MAX_DELETE_TRIES, MAX_TRIES, TICKS_A_BATCH, Mirror
 from service.jobs.reconciler import Reconciler
-from service.jobs.tables import JobRow, State
+from service.jobs.tables import JobRow, State, TransitionRow
 from tests.helpers import scene_job
 from tests.service.serving import Api
 from workers.attempt import OUTCOME, Placement
 from workers.tracking import job as job_tracking
+from workers.tracking.model import MODEL_REQUIREMENTS
 
 WEIGHTS = "model/data/model/segmenter.safetensors"
 RESULT = {
     "classes": ["road"],
-    "scores": {"adapted": {"miou": 50, "iou": {"road": 50}}},
+    "scores": {"adapted": {"miou": 50, "iou": {"road": 50}}, "source_only": {"miou": 42, "iou": {}}},
     "rounds": [{"round": 0}],
     "selected_round": 0,
     "gains": {},
@@ -106,7 +107,7 @@ def artifacts(tmp_path):
 def scene(api, context, mlflow, scenes, artifacts, monkeypatch):
     # Saving a real pyfunc takes seconds, and `test_jobs_on_ray` covers it.
     monkeypatch.setattr(
-        job_tracking, "_save_pyfunc", lambda model, path: shutil.copytree(model, path / "data/model")
+        job_tracking, "save_pyfunc", lambda model, path: shutil.copytree(model, path / "data/model")
     )
     monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
     monkeypatch.setenv("no_proxy", "127.0.0.1")
@@ -176,6 +177,28 @@ def test_deleting_a_finished_job_first_gives_mlflow_what_it_has_lost(scene, mlfl
     scene.tick()
     assert not scene.folder.path.exists()
     assert_whole(mlflow, only_run(mlflow, scene), [1])
+
+
+def test_a_run_has_its_owner_data_and_gain_and_lasts_as_long_as_the_job_ran(scene, mlflow, context, scenes):
+    login = {"Authorization": f"Bearer {context.sign_in.people.create('lab-a')}"}
+    scene.id = scene.api.http.post("/v1/jobs", json=scene_job(scenes), headers=login).json()["id"]
+    scene.tick()
+    assert scene.tracking["run_id"] is None
+    for state in (State.RUNNING, State.QUEUED, State.RUNNING):
+        scene.move(state)
+    scene.finish()
+    with context.database.begin() as session:  # Each state lasted 100 s.
+        session.execute(update(TransitionRow).values(time=100 * TransitionRow.version))
+    for _ in range(2):
+        scene.tick()
+        run = mlflow.get_run(scene.tracking["run_id"])
+        assert (run.info.user_id, run.info.start_time, run.info.end_time) == ("lab-a", 200_000, 400_000)
+        assert (run.data.metrics["gain"], run.data.params["preset"]) == (8, "smoke")
+        assert sorted((each.tags[0].value, each.dataset.name) for each in run.inputs.dataset_inputs) == [
+            (role, f"{scenes.name}/{role}/images") for role in ("source", "target", "test")
+        ]
+        with context.database.begin() as session:  # Mirrors it all again.
+            session.execute(update(JobRow).values(mirrored_version=0, mlflow_run_id=None))
 
 
 def test_a_stale_file_size_hides_no_event(scene, mlflow, monkeypatch):
@@ -334,4 +357,4 @@ def test_a_trials_deleted_run_comes_back_with_its_results(scene, mlflow, context
 
 
 def test_the_models_requirements_read_tiff():
-    assert {"tifffile", "imagecodecs"} <= set(job_tracking.MODEL_REQUIREMENTS)
+    assert {"tifffile", "imagecodecs"} <= set(MODEL_REQUIREMENTS)

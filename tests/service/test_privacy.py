@@ -11,12 +11,14 @@ from starlette.responses import PlainTextResponse
 
 from dpl_core.errors import InputError
 from service.embedded.mlflow_app import guarded
-from service.embedded.sign_in import SESSION_SECONDS, SignIn
+from service.people import People
 from service.serve import log_in_to_mlflow
 from service.settings import HOME_FOLDERS, Settings, load_settings
+from service.sign_in import SESSION_SECONDS, SignIn
 from tests.helpers import dpl, scene_job, write_job
 
 TOKEN, LINK_KEY = "the-services-token", "the-links-key"
+OWN_PAGE = {"Origin": "http://testserver"}
 RUNS = "/api/2.0/mlflow/runs/search"
 
 
@@ -70,8 +72,9 @@ def test_a_home_that_cannot_be_made_private_is_refused(tmp_path, monkeypatch):
         load_settings(home=tmp_path)
 
 
-def visitor(token=TOKEN, **options):
-    return TestClient(guarded(PlainTextResponse("inside"), SignIn(token, LINK_KEY)), **options)
+def visitor(token=TOKEN, home=None):
+    sign_in = SignIn(token, People(home or Settings().home), LINK_KEY)
+    return TestClient(guarded(PlainTextResponse("inside"), sign_in))
 
 
 def test_only_health_is_open_and_everyone_else_is_told_how_to_get_in():
@@ -103,10 +106,39 @@ def test_signing_in_leaves_no_secret_in_the_address_or_the_cookie(request_):
     assert (page.text, page.url) == ("inside", "http://testserver/")
     cookie = page.history[0].headers["set-cookie"]
     assert [part in cookie for part in ("HttpOnly", "SameSite=lax", TOKEN, LINK_KEY)] == [1, 1, 0, 0]
-    assert browser.post(RUNS).text == "inside"
+    assert browser.post(RUNS, headers=OWN_PAGE).text == "inside"
+    assert browser.post(RUNS).status_code == 401
     assert browser.get("/?token=from-an-earlier-start").url == "http://testserver/"
     assert browser.post("/", data={"token": TOKEN}).history
     assert browser.post(RUNS, headers={"Origin": "http://testserver:3000"}).status_code == 403
+
+
+def test_a_person_may_use_mlflow_but_delete_nothing_there(tmp_path):
+    person = {"Authorization": f"Bearer {People(tmp_path).create('lab-a')}"}
+    mlflow, base = visitor(home=tmp_path), "/api/2.0/mlflow"
+    for path in (RUNS, f"{base}/runs/delete-tag"):
+        assert mlflow.post(path, headers=person).text == "inside"
+    for method, path in [
+        ("POST", "/runs/delete"),
+        ("POST", "/experiments/delete"),
+        ("DELETE", "-artifacts/a-tag"),
+    ]:
+        assert mlflow.request(method, base + path, headers=person).status_code == 403
+        assert mlflow.request(method, base + path, auth=("", TOKEN)).text == "inside"
+    People(tmp_path).revoke("lab-a")
+    assert mlflow.post(RUNS, headers=person).status_code == 401
+
+
+def test_the_pages_sign_in_opens_mlflow_but_mlflows_link_does_not_open_the_api(api, context):
+    page, mlflow = TestClient(api.app), visitor(context.token, context.settings.home)
+    assert page.get(f"/?token={LINK_KEY}").status_code == 401
+    mlflow.get(f"/?token={LINK_KEY}")
+    [(name, value)] = mlflow.cookies.items()
+    for cookie in (f"{name}={value}", f"{name.replace('mlflow', 'session')}={value}"):
+        assert page.get("/v1/jobs", headers={"Cookie": cookie}).status_code == 401
+    page.get(f"/?token={context.sign_in.people.create('lab-a')}")
+    mlflow.cookies = page.cookies
+    assert mlflow.get(RUNS).text == "inside"
 
 
 def test_a_session_ends_with_its_time_or_with_the_token(monkeypatch):
@@ -115,7 +147,7 @@ def test_a_session_ends_with_its_time_or_with_the_token(monkeypatch):
     [(name, value)] = browser.cookies.items()
     assert visitor("another-token").get(RUNS, headers={"Cookie": f"{name}={value}"}).status_code == 401
     monkeypatch.setattr(time, "time", lambda now=time.time: now() + SESSION_SECONDS + 1)
-    for cookie in (value, f"9{value}"):
+    for cookie in (value, value.replace(":", ":9", 1)):
         assert visitor().get(RUNS, headers={"Cookie": f"{name}={cookie}"}).status_code == 401
 
 

@@ -26,6 +26,7 @@ def attempt(tmp_path):
         own=AttemptFolder(tmp_path),
         store=Store(tmp_path),
         data_roots=(),
+        owner="admin",
         single_machine=True,
         side_by_side=False,
         heartbeat_seconds=0.04,

@@ -5,17 +5,26 @@ Both are driven as a user drives them: by the CLI, REST and files.
 
 import json
 import os
+import sqlite3
 import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pytest
+from fastapi.testclient import TestClient
+from sqlalchemy import MetaData, create_engine
 
+from service.api.app import create_app
+from service.api.context import Context
+from service.jobs.cluster import connect
+from service.jobs.database import open_database
+from service.settings import Settings
 from tests.helpers import DPL, REPOSITORY, auto_job, load, save, scene_job, wait_for
-from tests.service.serving import serve
+from tests.service.recording_ray import recording_ray
+from tests.service.serving import Api, serve
 
 pytestmark = pytest.mark.slow
 
@@ -29,6 +38,7 @@ class Work:
     """What the first release left in a home."""
 
     home: Path
+    database: Path  # A copy of the job database, which no later service migrates.
     documents: dict
     ids: dict
     results: dict
@@ -127,7 +137,9 @@ def work(first_release, scenes, tmp_path_factory):
         model = home / "jobs" / ids["finished"] / "model"
         masks = predicted_masks(model, scenes / "test/images", folder / "masks")
     checkpoint = max(home.glob("store/checkpoints/*/[0-9]*.pt"))
-    return Work(home, documents, ids, results, stored_stages(home), checkpoint, masks)
+    with closing(sqlite3.connect(home / "jobs.db")) as connection:
+        connection.execute("VACUUM INTO ?", [str(folder / "jobs.db")])
+    return Work(home, folder / "jobs.db", documents, ids, results, stored_stages(home), checkpoint, masks)
 
 
 def test_a_stored_model_predicts_the_same_masks(work, scenes, tmp_path):
@@ -138,17 +150,54 @@ def test_a_stored_model_predicts_the_same_masks(work, scenes, tmp_path):
     np.testing.assert_equal(masks, work.masks)
 
 
+def assert_all_listed(api, work):
+    """The earlier jobs have their results, belong to the administrator, and can be found by name."""
+    listed = [*api.http.get("/v1/jobs").json()["items"], *api.http.get("/v1/sweeps").json()["items"]]
+    assert {each["id"]: (each["state"], each["owner"]) for each in listed} == {
+        work.ids["finished"]: ("succeeded", "admin"),
+        work.ids["paused"]: ("paused", "admin"),
+        work.ids["sweep"]: ("succeeded", "admin"),
+    }
+    assert len(api.http.get("/v1/jobs", params={"name": "JOB", "owner": "admin"}).json()["items"]) == 2
+    for name, result in results_of(api, work.ids).items():
+        assert {key: result[key] for key in work.results[name]} == work.results[name]
+
+
+def test_the_same_rows_are_migrated_on_postgresql(work, first_release, postgres):
+    """The first release's own migrations make the tables, which then get the rows that it left in SQLite."""
+    url, tables, earlier = postgres.new_database(), MetaData(), MetaData()
+    with running_code_in(first_release):
+        code = "import sys; from service.jobs.database import open_database; open_database(sys.argv[1])"
+        output_of(sys.executable, "-c", code, url)
+    source, target = (
+        create_engine(f"sqlite:///{work.database}"),
+        create_engine(url.replace(":", "+psycopg:", 1)),
+    )
+    earlier.reflect(source)
+    tables.reflect(target)
+    with source.connect() as reading, target.begin() as writing:
+        for name in ("jobs", "transitions", "attempts"):
+            rows = reading.execute(earlier.tables[name].select()).mappings()
+            writing.execute(tables.tables[name].insert(), [dict(row) for row in rows])
+        writing.exec_driver_sql(
+            "SELECT setval(pg_get_serial_sequence('jobs', 'number'), max(number)) FROM jobs"
+        )
+
+    settings = Settings(home=work.home, data_root=[work.home.parents[1]])
+    with recording_ray({"CPU": 2}) as ray:
+        context = Context(settings, open_database(url), connect(ray.url, None, embedded=False), "", "secret")
+        api = Api(TestClient(create_app(context), headers={"Authorization": "Bearer secret"}), work.home)
+        assert_all_listed(api, work)
+        colleague = {"Authorization": f"Bearer {context.sign_in.people.create('colleague')}"}
+        assert api.http.post(f"/v1/jobs/{work.ids['paused']}/resume", headers=colleague).status_code == 403
+        assert api.act(work.ids["paused"], "resume")["state"] == "queued"
+        assert api.job(api.submit(work.documents["finished"]))["owner"] == "admin"
+
+
 def test_jobs_are_listed_their_stages_are_found_and_a_paused_one_goes_on(work):
     ids, paused_step = work.ids, int(work.checkpoint.name.partition("-")[0])
     with running_code_in(REPOSITORY), serve(work.home, work.home.parents[1]) as api:
-        listed = [*api.http.get("/v1/jobs").json()["items"], *api.http.get("/v1/sweeps").json()["items"]]
-        assert {each["id"]: each["state"] for each in listed} == {
-            ids["finished"]: "succeeded",
-            ids["paused"]: "paused",
-            ids["sweep"]: "succeeded",
-        }
-        for name, result in results_of(api, ids).items():
-            assert {key: result[key] for key in work.results[name]} == work.results[name]
+        assert_all_listed(api, work)
 
         freed = json.loads(output_of(DPL, "gc", "--yes", "--json", DPL_HOME=str(work.home)))
         assert freed["stages"]["count"] == freed["checkpoints"]["count"] == 0

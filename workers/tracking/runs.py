@@ -16,7 +16,7 @@ from dpl_core.store.files import read_json
 from dpl_core.store.folders import JobFolder
 from dpl_core.store.stages import Store
 from workers.tracking.datasets import log_datasets
-from workers.tracking.view import VIEW, VIEW_TAG, headline
+from workers.tracking.view import VIEW_TAG, headline, saved_view
 
 MAX_PARAM_LENGTH = 6000
 RUN_STATUS = {"succeeded": "FINISHED", "failed": "FAILED", "cancelled": "KILLED", "stopped": "KILLED"}
@@ -59,7 +59,7 @@ def open_experiment(client: Any, name: str) -> str:
     """Returns the experiment's id, and makes it and its saved view if need be. A deleted one stays so."""
     experiment = client.get_experiment_by_name(name)
     # Without a kind, the UI takes the experiment for one about language models, and hides the runs.
-    tags = {"mlflow.experimentKind": "custom_model_development", VIEW_TAG: VIEW}
+    tags = {"mlflow.experimentKind": "custom_model_development", VIEW_TAG: saved_view()}
     if not experiment:
         return client.create_experiment(name, tags=tags)
     if experiment.lifecycle_stage != "deleted":

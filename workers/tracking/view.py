@@ -1,16 +1,22 @@
 """The figures that sum a job up, and the saved view of MLflow's runs table that shows them."""
 
 import json
+import time
 from typing import Any
 
 SOURCE_ONLY = ("source_only", "source_only_long")
 
 VIEW_KEY = "dpl"
 VIEW_TAG = f"mlflow.sharedViewState.{VIEW_KEY}"
-COLUMNS = ["metrics.`miou`", "metrics.`gain`", "params.`preset`", "attributes.`User`"]
-# Sorting by `miou` also keeps the stages' nested runs, which have none, from filling the first page.
-_STATE = {"selectedColumns": COLUMNS, "orderByKey": "metrics.`miou`", "orderByAsc": False}
-VIEW = json.dumps({"name": "mIoU at a glance", "createdAt": 0, "state": json.dumps(_STATE)})
+COLUMNS = ["metrics.`miou`", "metrics.`gain`", "params.`preset`", "attributes.`User`", "attributes.`Dataset`"]
+
+
+def saved_view() -> str:
+    """Returns the value of `VIEW_TAG`, in the form in which MLflow's UI saves a view."""
+    # Sorting by `miou` also keeps the stages' nested runs, which have none, from filling the first page.
+    state = {"selectedColumns": COLUMNS, "orderByKey": "metrics.`miou`", "orderByAsc": False}
+    now = int(time.time() * 1000)
+    return json.dumps({"name": "mIoU at a glance", "createdAt": now, "state": json.dumps(state)})
 
 
 def headline(result: dict[str, Any]) -> dict[str, float]:
