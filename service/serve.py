@@ -140,7 +140,7 @@ def _mirror_tick(context: Context, mlflow_url: str) -> Callable[[], None]:
         MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR="false",
         no_proxy=",".join(filter(None, [os.environ.get("no_proxy") or os.environ.get("NO_PROXY"), LOOPBACK])),
     )
-    from mlflow import MlflowClient
+    from mlflow import MlflowClient, MlflowException
 
     from service.jobs.mirror import Mirror
     from workers.tracking.runs import open_experiment
@@ -150,7 +150,8 @@ def _mirror_tick(context: Context, mlflow_url: str) -> Callable[[], None]:
 
     client = MlflowClient(mlflow_url)
     if not context.settings.mlflow_url:  # So that the printed link opens the runs table from the start.
-        open_experiment(client, context.settings.mlflow_experiment)
+        with suppress(MlflowException):  # The mirror tries again, and then shows the cause.
+            open_experiment(client, context.settings.mlflow_experiment)
     return Mirror(context.database, client, context.settings).tick
 
 

@@ -31,7 +31,8 @@ button {{ color: #fff; background: #2457c5; border-color: #2457c5; }}
 b {{ color: #b3261e; }}
 </style>
 <h1>Sign in to dpl</h1>
-<form method="post"><label>Token<br><input name="token" type="password" autofocus required></label>
+<form method="post"><label>Token<br><input name="token" type="password" autocomplete="current-password"
+autofocus required></label>
 <button>Sign in</button></form>{refusal}
 <p>The administrator makes you a token with <code>dpl token create NAME</code>. The administrator's own is the
 <code>DPL_TOKEN</code> of <code>dpl serve</code>, or is in the file <code>DPL_HOME/token</code>.</p>"""

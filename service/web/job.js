@@ -37,7 +37,7 @@ export function jobView(page, address) {
       job.mlflow.url && el("a", { class: "button", href: job.mlflow.url, target: "_blank" }, "MLflow run"),
     ];
     const buttons = actions.map((action) => el("button", { disabled: !mayAct, click: () => act(action) }, action));
-    const whose = !mayAct && actions.length > 0 && el("small", {}, `Only ${job.owner} and the administrator may change it.`);
+    const whose = !mayAct && actions.length > 0 && el("small", {}, "Only its owner and the administrator may change it.");
     fill(controls, el("div", { class: "row" }, links, buttons, whose));
   }
 

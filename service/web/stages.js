@@ -3,15 +3,20 @@ import { get } from "./api.js";
 import { duration, el, fill } from "./parts.js";
 
 const PLOT = { left: 40, right: 254, top: 6, bottom: 92 };
+const PICTURE_ROWS = {
+  Evaluate: "From the top: images, their true labels, and the model's predictions.",
+  Label: "Images, above the pseudo labels that they were given.",
+  Translate: "Images, above their translations.",
+};
 
 export function stagesPart(route) {
   const node = el("section", { id: "stages", hidden: true }, el("h2", {}, "Stages"));
   const stages = new Map();
   let cursor = "0-0", hasNewPictures = false, hasOpenedOne = false;
 
-  function stageOf({ key, stage: name }) {
+  function stageOf({ key, stage: name, stage_kind: kind }) {
     if (!stages.has(key)) {
-      const stage = { key, name, losses: new Map(), status: el("small"), content: el("div") };
+      const stage = { key, name, kind, losses: new Map(), status: el("small"), content: el("div") };
       const toggle = () => showContent(stage);
       stage.node = el("details", { class: "stage", toggle }, el("summary", {}, name, stage.status), stage.content);
       stages.set(key, stage);
@@ -37,9 +42,10 @@ export function stagesPart(route) {
     }
   }
 
-  function showContent({ key, name, losses, hasPicture, node, content }) {
+  function showContent({ key, name, kind, losses, hasPicture, node, content }) {
     if (!node.open) return;
     fill(content,
+      hasPicture && el("small", {}, PICTURE_ROWS[kind]),
       hasPicture && el("img", { src: `${route}/pictures/${key}`, alt: `Examples from ${name}` }),
       el("div", { class: "curves" }, [...losses].map(([term, points]) => curve(term, points))));
   }

@@ -43,7 +43,7 @@ class RecordingRay:
             attempt = Attempt.model_validate_json(Path(shlex.split(body["entrypoint"])[-1]).read_bytes())
             self.launches[attempt.id], self.jobs[attempt.id] = attempt, {"status": "RUNNING", "message": ""}
             return 200, {}
-        job = self.jobs.get(path.split("/")[3])
+        job = self.jobs.get(path.removeprefix("/api/jobs/").removesuffix("/stop"))
         if job and path.endswith("/stop"):
             job["status"] = "STOPPED"
         return (200, job) if job else (404, {})
