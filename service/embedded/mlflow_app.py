@@ -6,6 +6,7 @@ And its assistant runs tools as the server's user, for whoever connects from thi
 
 import base64
 import os
+import zlib
 from contextlib import suppress
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -26,7 +27,6 @@ HOW_TO_LOG_IN = (
     "or is in DPL_HOME/token"
 )
 PREFERENCES = Path(__file__).with_name("mlflow_preferences.js").read_text()
-PREPARED = "dpl_prepared"  # That script sets this cookie, so that the next request gets MLflow's own page.
 
 
 def create_app() -> ASGIApp:
@@ -53,7 +53,10 @@ def guarded(app: ASGIApp, sign_in: SignIn) -> ASGIApp:
             if person != ADMIN and _deletes(method, path):
                 return _error(403, "PERMISSION_DENIED", "only the administrator may delete in MLflow")
             if path == "/" and _is_new_browser(connection):
-                return scripted_page("<!doctype html><title>MLflow</title>", PREFERENCES, 200, {})
+                page = (
+                    f'<!doctype html><html data-cookie="{_prepared_cookie(connection)}"><title>MLflow</title>'
+                )
+                return scripted_page(page, PREFERENCES, 200, {})
             return app
         if scope["type"] == "websocket":
             return WebSocketClose()
@@ -92,8 +95,8 @@ def _is_new_browser(connection: HTTPConnection) -> bool:
 
 
 def _prepared_cookie(connection: HTTPConnection) -> str:
-    """It names the port, since a browser keeps preferences by port and cookies by host."""
-    return f"{PREPARED}{connection.url.port or ''}"
+    """Names the cookie that `PREFERENCES` sets when it is done. Browsers keep preferences for each port."""
+    return f"dpl_prepared_{zlib.crc32(connection.headers.get('host', '').encode()):x}"
 
 
 def _error(status: int, code: str, message: str) -> Response:

@@ -25,6 +25,7 @@ async function prepare() {
 }
 
 prepare().catch(() => false).then((isDone) => {
-  document.cookie = `dpl_prepared${location.port}=1; path=/; samesite=lax; max-age=${isDone ? 86400 : 30}`;
+  const { cookie } = document.documentElement.dataset; // With it, the next request gets MLflow's own page.
+  document.cookie = `${cookie}=1; path=/; samesite=lax; max-age=${isDone ? 86400 : 30}`;
   location.reload();
 });

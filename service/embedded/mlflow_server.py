@@ -32,10 +32,10 @@ def mlflow_server(settings: Settings, token: str, link_key: str) -> AbstractCont
     environment = {
         **{name: value for name, value in os.environ.items() if not name.startswith("MLFLOW_")},
         **TELEMETRY_OFF,
-        "DPL_HOME": str(settings.home),  # For people's tokens.
         "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",  # Saves a dozen processes and 3 GB.
         "MLFLOW_ENABLE_AI_GATEWAY": "false",  # A proxy to outside services.
         "PATH": str(folder),  # It would call Docker at start, if it found it.
     }
-    url, secrets = f"http://{LOOPBACK}:{port}", {"DPL_TOKEN": token, LINK_KEY: link_key}
+    url = f"http://{LOOPBACK}:{port}"
+    secrets = {"DPL_TOKEN": token, LINK_KEY: link_key, "DPL_HOME": str(settings.home)}
     return running(Server("MLflow", url, "/health", command, environment, folder, secrets=secrets))

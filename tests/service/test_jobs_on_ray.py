@@ -105,13 +105,15 @@ def browser():
 
 
 def assert_runs_table(page, job):
-    """MLflow's own table shows the job's figures, and its assistant takes no room."""
+    """MLflow's own table shows the job's figures, and neither stages nor its assistant take room."""
     row = page.locator(".ag-center-cols-container [role=row]", has_text=job["owner"]).first
     expect(row).to_contain_text(job["job"]["preset"], timeout=120_000)
     for name in ("miou", "gain"):
         shown = row.locator(f'[col-id="metrics.`{name}`"]').inner_text()
         assert float(shown) == pytest.approx(job[name], abs=0.01)
-    expect(page.get_by_text("MLflow Assistant").filter(visible=True)).to_have_count(0)
+    table = page.locator(".ag-root").first.bounding_box()
+    assert table["x"] + table["width"] > 0.95 * DESKTOP["width"]
+    expect(page.get_by_role("link", name="pretrain", exact=True)).to_have_count(0)
 
 
 @pytest.mark.slow
@@ -144,7 +146,7 @@ def test_a_person_watches_their_job_cancels_it_and_goes_on_to_mlflow(service, fi
             expect(page.locator(".state")).to_have_text("cancelled")
             with page.expect_popup() as run:
                 page.get_by_role("link", name="MLflow run").click()
-            run.value.get_by_text("lab-a").first.wait_for(timeout=120_000)
+            run.value.get_by_text("lab-a").filter(visible=True).first.wait_for(timeout=120_000)
             run.value.close()
             with page.expect_popup() as runs:
                 page.get_by_role("link", name="MLflow", exact=True).click()

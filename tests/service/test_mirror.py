@@ -186,6 +186,7 @@ def test_a_run_has_its_owner_data_and_gain_and_lasts_as_long_as_the_job_ran(scen
     assert scene.tracking["run_id"] is None
     for state in (State.RUNNING, State.QUEUED, State.RUNNING):
         scene.move(state)
+    scene.train(1)
     scene.finish()
     with context.database.begin() as session:  # Each state lasted 100 s.
         session.execute(update(TransitionRow).values(time=100 * TransitionRow.version))

@@ -13,8 +13,12 @@ COLUMNS = ["metrics.`miou`", "metrics.`gain`", "params.`preset`", "attributes.`U
 
 def saved_view() -> str:
     """Returns the value of `VIEW_TAG`, in the form in which MLflow's UI saves a view."""
-    # Sorting by `miou` also keeps the stages' nested runs, which have none, from filling the first page.
-    state = {"selectedColumns": COLUMNS, "orderByKey": "metrics.`miou`", "orderByAsc": False}
+    state = {
+        "selectedColumns": COLUMNS,
+        "orderByKey": "metrics.`miou`",
+        "orderByAsc": False,
+        "searchFilter": "params.name != ''",  # Jobs and trials have a name, and their many stages have none.
+    }
     now = int(time.time() * 1000)
     return json.dumps({"name": "mIoU at a glance", "createdAt": now, "state": json.dumps(state)})
 
