@@ -83,4 +83,4 @@ def _remember(file: str, rest: bytes) -> None:
 
 
 def _joined(live: dict[str, Any], rest: bytes) -> bytes:
-    return b"%b,%b" % (to_json(live)[:-1], memoryview(rest)[1:])
+    return b"%b,%b" % (to_json(live)[:-1], rest[1:])

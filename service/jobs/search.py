@@ -19,7 +19,7 @@ AMONG = text("jobs.number IN (SELECT value FROM json_each(:numbers))")
 
 
 def newest(
-    session: Session, query: Select[Any], name: str | None, before: int | None, limit: int
+    session: Session, query: Select[*tuple[Any, ...]], name: str | None, before: int | None, limit: int
 ) -> Sequence[Row[Any]]:
     """Runs a query of jobs for those below the number `before` whose name contains `name`, in any case."""
     connection = session.connection()

@@ -200,6 +200,7 @@ def test_a_run_has_its_owner_data_and_gain_and_lasts_as_long_as_the_job_ran(scen
         ]
         with context.database.begin() as session:  # Mirrors it all again.
             session.execute(update(JobRow).values(mirrored_version=0, mlflow_run_id=None))
+        scene.mirror.tries.clear()
 
 
 def test_a_stale_file_size_hides_no_event(scene, mlflow, monkeypatch):
