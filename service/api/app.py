@@ -1,30 +1,37 @@
 """The FastAPI application."""
 
+from collections.abc import Callable
+from functools import cache, partial
 from importlib.metadata import version
 from typing import Any
 
 from fastapi import Depends, FastAPI
+from fastapi.routing import APIRoute
+from fastapi_offline import FastAPIOffline
 
-from service.api import events, jobs, monitoring, outputs, pages, people, submission
+from service.api import events, jobs, monitoring, outputs, pages, people, submission, uploads
 from service.api.context import Context, require_token
 from service.api.errors import PROBLEM_RESPONSE, answer_with_problems
 from service.api.observation import Observed
 from service.api.queries import require_known_query
-from service.kinds import KINDS
+from service.kinds import KINDS, Kind
 
+DESCRIPTION = """Adapts a segmentation model from labelled source images to unlabelled target images.
 
-class _Api(FastAPI):
-    def openapi(self) -> dict[str, Any]:
-        """Adds the documents' schemas, which no route declares since a body may be YAML."""
-        document = super().openapi()
-        for shape in (kind.schema for kind in KINDS.values()):
-            schema = shape.model_json_schema(ref_template="#/components/schemas/{model}")
-            document["components"]["schemas"] |= {**schema.pop("$defs", {}), shape.__name__: schema}
-        return document
+Press **Authorize** and give your token. The paths in the examples stand for folders under the service's data
+roots, or in an upload. Jobs, sweeps, plans and predictions share one life cycle and the same routes."""
 
 
 def create_app(context: Context) -> FastAPI:
-    app = _Api(title="dpl-service", version=version("dpl-service"), redoc_url=None)
+    app = FastAPIOffline(
+        title="dpl-service",
+        description=DESCRIPTION,
+        version=version("dpl-service"),
+        redoc_url=None,
+        swagger_ui_parameters={"validatorUrl": None},  # The default is a site on the internet.
+        generate_unique_id_function=lambda route: route.name,
+    )
+    app.openapi = cache(partial(_completed, app.openapi))  # type: ignore[method-assign]
     app.state.context = context
     answer_with_problems(app)
     app.add_middleware(Observed)
@@ -41,6 +48,41 @@ def create_app(context: Context) -> FastAPI:
     app.include_router(people.router, **guarded)
     for kind in KINDS.values():
         for router in (submission.router_for(kind), jobs.router, events.router, outputs.router):
-            app.include_router(router, prefix=kind.route, tags=[f"{kind.name}s"], **guarded)
-    app.include_router(outputs.sweep_router, **guarded)
+            app.include_router(
+                router,
+                prefix=kind.route,
+                tags=[f"{kind.name}s"],
+                generate_unique_id_function=partial(_operation_id, kind),
+                **guarded,
+            )
+    app.include_router(
+        outputs.sweep_router, generate_unique_id_function=partial(_operation_id, KINDS["sweep"]), **guarded
+    )
+    app.include_router(uploads.router, **guarded)
     return app
+
+
+def _operation_id(kind: Kind, route: APIRoute) -> str:
+    """Names a route that all kinds share for one of them: `list_sweeps`, or `get_sweep_logs`."""
+    verb, _, noun = route.name.partition("_")
+    if noun in ("job", "jobs", kind.name):
+        return f"{verb}_{noun.replace('job', kind.name)}"
+    return f"{verb}_{kind.name}_{noun}"
+
+
+def _completed(generate: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+    """Adds to the OpenAPI document the bodies' schemas and examples, since no route declares its body."""
+    document = generate()
+    for shape in (*(kind.schema for kind in KINDS.values()), uploads.Upload):
+        schema = shape.model_json_schema(ref_template="#/components/schemas/{model}")
+        document["components"]["schemas"] |= {**schema.pop("$defs", {}), shape.__name__: schema}
+    examples = {kind.route: kind.example for kind in KINDS.values()} | {
+        uploads.router.prefix: uploads.EXAMPLE
+    }
+    for path, example in examples.items():
+        for body in document["paths"][path]["post"]["requestBody"]["content"].values():
+            body["example"] = example
+    for operations in document["paths"].values():
+        for operation in operations.values():
+            operation["summary"] = operation["operationId"].replace("_", " ").capitalize()
+    return document

@@ -19,10 +19,8 @@ if TYPE_CHECKING:
 
 def check(job: JobFile, overrides: Overrides = None, as_json: AsJson = False) -> None:
     """Read every file of a job, and report all problems at once."""
-    from dpl_core.spec.documents import read_job
-
     try:
-        checked = check_with_progress(read_job(job, overrides or []))
+        checked = check_with_progress(local_job(job, overrides or []))
         if checked.job.segmenter.weights and checked.surveys:
             checked = _with_weights_checked(checked)
         findings = checked.findings()
@@ -40,9 +38,7 @@ def run(
     as_json: AsJson = False,
 ) -> None:
     """Run a job here and now. Run again, it resumes."""
-    from dpl_core.spec.documents import read_job
-
-    resolved = read_job(job, overrides or [])
+    resolved = local_job(job, overrides or [])
 
     import torch
     from filelock import FileLock, Timeout
@@ -66,7 +62,7 @@ def run(
         torch.set_num_threads(resolved.resources.cpus)
     if resolved.resources.workers > 1:
         say("`dpl run` uses one worker; several need `dpl submit`.", stderr=True)
-        resolved = read_job(job, [*(overrides or []), "resources.workers=1"])
+        resolved = local_job(job, [*(overrides or []), "resources.workers=1"])
     try:
         with FileLock(folder.path / ".lock", timeout=0), job_progress() as show:
 
@@ -89,6 +85,18 @@ def run(
             f"another `dpl run` is writing to {out}; wait for it, or choose another --out"
         ) from None
     report(result, as_json, lambda _: show_result(result, str(out)))
+
+
+def local_job(file: Path, overrides: list[str]) -> "Job":
+    """Reads a job to work on here, where `job:ID` names a model under this machine's DPL_HOME."""
+    from dpl_core.spec.documents import read_job, resolve_job
+    from service.kinds import KINDS
+    from service.settings import read_settings
+
+    job = read_job(file, overrides)
+    if not any(str(path).startswith("job:") for path in job.paths().values()):
+        return job
+    return resolve_job(KINDS["job"].with_model_folders(job.document(), read_settings()))
 
 
 def check_with_progress(job: "Job") -> "Check":

@@ -48,7 +48,7 @@ def _app() -> typer.Typer:
     for command in (
         *(server.demo, local.check, plans.plan, local.run, bench.bench, doctor.doctor),
         *(server.serve, remote.submit, sweeps.sweep, remote.jobs, remote.status, remote.logs),
-        *(remote.pause, remote.resume, remote.cancel, remote.delete, store.gc),
+        *(remote.download, remote.pause, remote.resume, remote.cancel, remote.delete, store.gc),
         *(models.predict, models.evaluate, models.export),
     ):
         app.command()(command)

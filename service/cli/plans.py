@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from dpl_core.errors import InputError, WorkError
-from service.cli.local import check_with_progress
+from service.cli.local import check_with_progress, local_job
 from service.cli.options import AsJson, JobFile, Overrides
 from service.cli.terminal import Document, report, say, show_plan
 
@@ -34,10 +34,9 @@ def plan(
 
     from dpl_core.plan.description import describe_plan
     from dpl_core.plan.resolve import resolve_plan
-    from dpl_core.spec.documents import read_job
     from service.settings import load_settings
 
-    checked, store = check_with_progress(read_job(job, overrides or [])), load_settings().store
+    checked, store = check_with_progress(local_job(job, overrides or [])), load_settings().store
     hardware = partial(planned_hardware, checked.job.resources)
     compiled, choices = resolve_plan(checked.job, checked.data(), hardware)
     costs = None if estimate is False else _estimate(compiled, store, started, insist=bool(estimate))

@@ -1,62 +1,75 @@
 """The commands that talk to a service."""
 
+import os
 import pkgutil
 import time
 from datetime import datetime
+from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from service.cli.options import AsJson, Follow, JobFile, JobId, Overrides
-from service.cli.terminal import Document, print_json, print_table, report, say, time_left
+from service.cli.options import AsJson, Follow, JobId, Overrides, Upload
+from service.cli.terminal import Document, print_json, print_table, report, say, time_left, transfer_progress
 
 if TYPE_CHECKING:
-    from service.cli.client import Client
+    from service.client import Client, Handle
 
 
 def submit(
-    job: JobFile,
+    job: Annotated[Path, typer.Argument(metavar="JOB", help="A job's or prediction's file, YAML or JSON.")],
     overrides: Overrides = None,
+    upload: Upload = False,
     follow: Follow = False,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Only plan and estimate it, on a worker.")
     ] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Send a job to the service."""
-    from dpl_core.spec.documents import read_job
+    """Send a job or a prediction to the service."""
+    from service.cli.client import submit_file
 
-    document, client = read_job(job, overrides or []).document(), connect()
-    submitted = client.request("POST", "/v1/plans" if dry_run else "/v1/jobs", json=document).json()
-    show_or_follow(client, submitted, follow or dry_run, as_json)
+    handle = submit_file(connect(), job, overrides or [], upload, "plan" if dry_run else None)
+    show_or_follow(handle, handle.status(), follow or dry_run, as_json)
 
 
 def jobs(
-    limit: Annotated[int, typer.Option(min=1, help="How many, newest first.")] = 50, as_json: AsJson = False
+    limit: Annotated[int, typer.Option(min=1, help="How many, newest first.")] = 50,
+    name: Annotated[str | None, typer.Option(help="Only those with this in their name.")] = None,
+    owner: Annotated[str | None, typer.Option(help="Only those that this person submitted.")] = None,
+    as_json: AsJson = False,
 ) -> None:
-    """List the service's jobs and sweeps."""
-    from service.kinds import KINDS
-
-    client = connect()
-    items = [item for kind in KINDS.values() if kind.is_listed for item in client.newest(kind.route, limit)]
-    items.sort(key=lambda item: datetime.fromisoformat(item["created_at"]), reverse=True)
-    report({"items": items[:limit]}, as_json, _show_jobs)
+    """List the service's jobs, sweeps and predictions."""
+    report({"items": connect().list(limit, name=name, owner=owner)}, as_json, _show_jobs)
 
 
 def status(job_id: JobId, follow: Follow = False, as_json: AsJson = False) -> None:
     """Show a job's state, progress and result."""
-    client = connect()
-    show_or_follow(client, client.on_job("GET", job_id).json(), follow, as_json)
+    handle = connect().job(job_id)
+    show_or_follow(handle, handle.status(), follow, as_json)
+
+
+def download(
+    job_id: JobId,
+    out: Annotated[Path, typer.Option(help="Where the outputs go, laid out as by `dpl run`.")],
+    as_json: AsJson = False,
+) -> None:
+    """Fetch all the outputs of a job that has succeeded. Run again, it fetches only what is missing."""
+    with transfer_progress() as show:
+        files = connect().job(job_id).download(out, progress=show)
+    summary = f"The {len(files):,} file(s) of {job_id} are in {out}"
+    report({"id": job_id, "out": str(out), "files": len(files)}, as_json, lambda _: say(summary))
 
 
 def logs(job_id: JobId, follow: Follow = False, as_json: AsJson = False) -> None:
     """Print a job's log."""
-    from service.cli.client import ENDED, POLL_SECONDS
+    from service.client import ENDED, POLL_SECONDS
 
-    client, offset, lines = connect(), "0", []
+    handle, offset, lines = connect().job(job_id), "0", []
     while True:
-        last_look = not follow or client.on_job("GET", job_id).json()["state"] in ENDED
-        response = client.on_job("GET", job_id, "/logs", params={"offset": offset})
+        last_look = not follow or handle.status()["state"] in ENDED
+        response = handle.request("GET", "/logs", params={"offset": offset})
         offset = response.headers["X-Next-Offset"]
         if as_json:
             lines += response.text.splitlines()
@@ -72,14 +85,14 @@ def logs(job_id: JobId, follow: Follow = False, as_json: AsJson = False) -> None
 
 def pause(job_id: JobId, as_json: AsJson = False) -> None:
     """Free a job's resources until it is resumed. It loses no training step."""
-    report(connect().on_job("POST", job_id, "/pause").json(), as_json, _show_job)
+    report(connect().job(job_id).pause(), as_json, _show_job)
 
 
 def delete(job_id: JobId, as_json: AsJson = False) -> None:
     """Stop a job, and remove it with its model and report. Its MLflow run stays."""
-    connect().on_job("DELETE", job_id)
+    connect().job(job_id).delete()
     message = (
-        f"Deleted {job_id}; `dpl gc` frees its stages. Its outputs go once MLflow has them. "
+        f"Deleted {job_id}; `dpl gc` frees its stages and uploads. Its outputs go once MLflow has them. "
         "If MLflow cannot take them, `dpl jobs` lists it again, and a second delete removes it all the same."
     )
     report({"id": job_id, "deleted": True}, as_json, lambda _: say(message))
@@ -87,13 +100,13 @@ def delete(job_id: JobId, as_json: AsJson = False) -> None:
 
 def cancel(job_id: JobId, as_json: AsJson = False) -> None:
     """Stop a job. Its finished stages and last checkpoint are kept."""
-    report(connect().on_job("POST", job_id, "/cancel").json(), as_json, _show_job)
+    report(connect().job(job_id).cancel(), as_json, _show_job)
 
 
 def resume(job_id: JobId, follow: Follow = False, as_json: AsJson = False) -> None:
     """Go on with a paused, failed or cancelled job, from its last checkpoint."""
-    client = connect()
-    show_or_follow(client, client.on_job("POST", job_id, "/resume").json(), follow, as_json)
+    handle = connect().job(job_id)
+    show_or_follow(handle, handle.resume(), follow, as_json)
 
 
 def conclude(job: Document, as_json: bool) -> None:
@@ -103,19 +116,22 @@ def conclude(job: Document, as_json: bool) -> None:
         raise typer.Exit(2 if job["error"] and job["error"]["kind"] == "input" else 1)
 
 
-def show_or_follow(client: "Client", job: Document, follow: bool, as_json: bool) -> None:
+def show_or_follow(handle: "Handle", job: Document, follow: bool, as_json: bool) -> None:
+    from service.cli.client import follow_job
+
     if follow:
         say(f"Following {job['kind']} {job['id']}; Ctrl-C leaves it running", stderr=True)
-        conclude(client.follow(job["id"]), as_json)
+        conclude(follow_job(handle), as_json)
     else:
         report(job, as_json, _show_job)
 
 
 def connect() -> "Client":
-    from service.cli.client import Client
-    from service.settings import read_settings
+    from service.client import Client
 
-    return Client.from_settings(read_settings())
+    client = Client()
+    client.warn = partial(say, stderr=True)
+    return client
 
 
 def _activity(job: Document) -> str:
@@ -138,6 +154,8 @@ def _show_job(job: Document) -> None:
         f"{job['kind'].title()} {job['id']} ({job['name']}): {job['state']}"
         + (f" on {job['device']}" if job["device"] and job["state"] != "queued" else "")
     )
+    if owner := job.get("owner"):
+        say(f"Submitted by {owner}")
     if activity := _activity(job):
         say(activity)
     if job["attempts"] > 1 and job["state"] == "running":
@@ -149,6 +167,8 @@ def _show_job(job: Document) -> None:
     if job["result"] and (show_result := KINDS[job["kind"]].show_result):
         say()
         pkgutil.resolve_name(show_result)(job["result"], job["folder"])
+        if KINDS[job["kind"]].is_listed and not os.access(job["folder"], os.R_OK):
+            say(f"These are on the service's machine; `dpl download {job['id']} --out FOLDER` fetches them.")
     if job["mlflow"]["url"]:
         say(f"MLflow  {job['mlflow']['url']}")
     if job["mlflow"]["error"]:
@@ -162,6 +182,6 @@ def _show_jobs(page: Document) -> None:
         miou = f"{scores['adapted']['miou']:.1f}" if scores else ""
         behind = "not all in MLflow; see `dpl status`" if job["mlflow"]["error"] else ""
         remarks = "; ".join(filter(None, [_activity(job), behind]))
-        return [job["id"], job["name"], job["state"], submitted, miou, remarks]
+        return [job["id"], job["name"], job.get("owner") or "", job["state"], submitted, miou, remarks]
 
-    print_table(["Id", "Name", "State", "Submitted", "mIoU", "Progress"], map(row, page["items"]))
+    print_table(["Id", "Name", "Owner", "State", "Submitted", "mIoU", "Progress"], map(row, page["items"]))

@@ -53,6 +53,7 @@ def serve(
     _stop_on_signals()
     logger.info("Starting...")
     with suppress(KeyboardInterrupt), running_service(settings) as service:
+        say(f"Jobs        {service.url}/")
         say(f"API         {service.url}  (documentation at /docs)")
         say(f"MLflow      {service.mlflow_link}")
         say(f"Ray         {service.ray_url}")
@@ -65,8 +66,9 @@ def serve(
 
 def demo(overrides: Overrides = None, as_json: AsJson = False) -> None:
     """Start a service, adapt a model from generated daylight scenes to dusk, and stop again."""
-    from service.cli.client import Client
+    from service.cli.client import follow_job
     from service.cli.remote import conclude
+    from service.client import Client
     from service.demo import write_demo
     from service.serve import running_service
     from service.settings import Settings, load_settings
@@ -90,17 +92,17 @@ def demo(overrides: Overrides = None, as_json: AsJson = False) -> None:
     _stop_on_signals()
     say("Starting Ray, MLflow and the API...", stderr=True)
     with running_service(settings) as service:
-        client = Client.at(service.url, service.token)
-        for earlier in client.request("GET", "/v1/jobs").json()["items"]:
+        client = Client(service.url, service.token)
+        for earlier in client.list():
             if earlier["state"] in ("queued", "running"):  # From a demo that was interrupted.
-                client.on_job("POST", earlier["id"], "/cancel")
+                client.job(earlier["id"]).cancel()
         say(f"Watch it in MLflow: {service.mlflow_link}", stderr=True)
-        job_id = client.request("POST", "/v1/jobs", json=job.document()).json()["id"]
-        finished = client.follow(job_id)
+        handle = client.submit(job.document())
+        finished = follow_job(handle)
         deadline = time.monotonic() + MIRROR_SECONDS
         while not finished["mlflow"]["up_to_date"] and time.monotonic() < deadline:
             time.sleep(0.5)
-            finished = client.on_job("GET", job_id).json()
+            finished = handle.status()
     finished["mlflow"]["url"] = None  # That server has stopped.
     conclude(finished, as_json)
     say(f"\nTo browse the run in MLflow: dpl serve --home '{home}'", stderr=True)

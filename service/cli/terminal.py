@@ -3,8 +3,9 @@
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from datetime import timedelta
+from functools import cache
 from typing import Any
 
 from rich.console import Console
@@ -21,6 +22,7 @@ MODELS = {
     "labelled_only": "the labelled target images alone",
     "adapted": "adapted",
     "dual": "adapted, both paths",
+    "student": "student",
 }
 
 
@@ -59,12 +61,12 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
 
 
 def show_result(result: Document, folder: str) -> None:
-    if result["scores"]:
-        print_table(
-            ["Model", "mIoU"],
-            ((MODELS[name], f"{each['miou']:.1f}") for name, each in result["scores"].items()),
+    _show_models(result["scores"], result.get("costs") or {})
+    if (student := result.get("student")) and student["agreement"] is not None:
+        say(
+            f"The student ({student['backbone']}) agrees with the adapted model on "
+            f"{student['agreement']:.1f}% of the pixels of {student['images']:,} unseen target image(s)."
         )
-        say()
     for note in result["notes"]:
         say(f"Note: {note}")
     say(result["verdict"])
@@ -73,6 +75,36 @@ def show_result(result: Document, folder: str) -> None:
     say(f"\nReport  {folder}/report.html\nResult  {folder}/result.json\nModel   {folder}/model")
     if "to_label" in result:  # Version 0.1.0 wrote neither that key nor this folder.
         say(f"        {folder}/source-only, for the model without adaptation")
+    if student:
+        say(f"        {folder}/student, for the small and quick model")
+
+
+def _show_models(scores: Document, costs: Document) -> None:
+    """Prints each model's score and cost, as far as the job has measured them."""
+
+    def row(name: str) -> list[str]:
+        cells = [MODELS[name]]
+        if scores:
+            cells.append(f"{scores[name]['miou']:.1f}" if name in scores else "")
+        if cost := costs.get(name):
+            width, height = cost["frame"]
+            time = f"{cost['milliseconds']:,.0f} ms at {width}x{height} ({cost['hardware']})"
+            cells += [decimal(cost["bytes"]), time]
+        return cells
+
+    if scores or costs:
+        headings = ["Model", *["mIoU"] * bool(scores), *["Size", "Time a frame"] * bool(costs)]
+        print_table(headings, map(row, scores | costs))
+        say()
+
+
+def show_prediction(result: Document, folder: str) -> None:
+    for problem in result["problems"]:
+        say(f"Problem: {problem}")
+    left_out = f"; {result['unreadable']:,} image(s) have none, and the log names each"
+    say(f"Wrote {result['images']:,} mask(s)" + left_out * bool(result["unreadable"]))
+    say("Pixel values: " + "; ".join(f"{index} {name}" for index, name in enumerate(result["classes"])))
+    say(f"\nMasks   {folder}/masks")
 
 
 def show_plan(plan: Document, _folder: str = "") -> None:
@@ -145,6 +177,22 @@ def file_progress() -> Iterator[Callable[[str, int, int], None]]:
         yield lambda what, done, total: bars.update(
             task, description=what, completed=done, total=total, note=f"{done}/{total}"
         )
+
+
+@contextmanager
+def transfer_progress() -> Iterator[Callable[[str, int, int], None]]:
+    """Yields a function that shows a transfer as a bar or, without a terminal, as a line now and then."""
+    is_terminal = console(stderr=True).is_terminal
+    with ExitStack() as stack:
+        bar = cache(lambda: stack.enter_context(file_progress()))  # A submission with no upload shows none.
+
+        def show(what: str, done: int, total: int) -> None:
+            if total and is_terminal:
+                bar()(what, done, total)
+            elif total and (done == total or done % max(100, total // 10) == 0):
+                say(f"{what}: {done:,} of {total:,} file(s)", stderr=True)
+
+        yield show
 
 
 @contextmanager

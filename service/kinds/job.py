@@ -1,32 +1,52 @@
 """The kind `job`, which adapts one model."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import ClassVar
 
 from dpl_core.data.check.paths import require_paths
+from dpl_core.data.formats.listing import Roots
 from dpl_core.spec.documents import Document, merge, resolve_job
 from dpl_core.spec.job import Job
 from dpl_core.store.files import read_json
 from dpl_core.store.folders import JobFolder
+from dpl_core.sweeps.files import Change, with_job_paths
 from service.kinds.base import Kind
-from service.settings import Settings
+
+EXAMPLE: Document = {
+    "name": "day-to-night",
+    "classes": ["background", "road", "car"],
+    "source": {"images": "/data/day/images", "labels": "/data/day/labels"},
+    "target": {"images": "/data/night/images"},
+    "test": {"images": "/data/night-test/images", "labels": "/data/night-test/labels"},
+}
 
 
 class JobKind(Kind):
     """Checks the document and its paths now. The job itself reads every file before it trains."""
 
     schema = Job
+    example = EXAMPLE
     entry_point = "workers.job:drive_job"
     mirror: ClassVar[str | None] = "workers.tracking.job:JobMirror"
     show_result = "service.cli.terminal:show_result"
 
-    def checked(self, submitted: Document, settings: Settings) -> Document:
-        job = resolve_job(submitted)
-        require_paths(job, settings.data_root)
-        return job.document()
+    def validated(self, document: Document) -> Document:
+        return resolve_job(document).document()
 
     def artifacts(self, folder: JobFolder) -> list[Path]:
-        return job_outputs(folder)
+        return [folder.choices, *folder.outputs]
+
+    def with_paths(self, document: Document, change: Change) -> Document:
+        return with_job_paths(document, change)
+
+    def require_paths(self, document: Document, roots: Roots) -> None:
+        require_paths(resolve_job(document), roots)
+
+    def local_files(self, document: Document) -> Iterable[Path]:
+        from service.kinds.local_files import files_of_jobs
+
+        return files_of_jobs([resolve_job(document)])
 
     def view(self, document: Document, folder: JobFolder) -> Document:
         view = super().view(document, folder)
@@ -34,8 +54,3 @@ class JobKind(Kind):
             chosen = read_json(folder.choices)
             view.update(job=merge(document, chosen["settings"]), choices=chosen["choices"])
         return view
-
-
-def job_outputs(folder: JobFolder) -> list[Path]:
-    models = [*sorted(folder.model.glob("*")), *sorted(folder.source_only.glob("*"))]
-    return [folder.result, folder.report, folder.scores, folder.choices, *models]

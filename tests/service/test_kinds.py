@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from typing import ClassVar
 
 from fastapi.testclient import TestClient
 from pydantic import BaseModel
@@ -9,7 +10,7 @@ from pydantic import BaseModel
 from dpl_core.spec.documents import validate
 from service.api.app import create_app
 from service.cli import remote
-from service.cli.client import Client
+from service.client import Client
 from service.jobs.cluster import connect
 from service.jobs.reconciler import Reconciler
 from service.kinds import KINDS, Kind
@@ -25,19 +26,22 @@ class ToyKind(Kind):
     """Writes one mask."""
 
     schema = Toy
+    example: ClassVar = {"name": "first"}
     entry_point = "toys:drive"
 
-    def checked(self, submitted, data_roots):
-        return validate(Toy, submitted).model_dump()
+    def validated(self, document):
+        return validate(Toy, document).model_dump()
 
     def artifacts(self, folder):
-        return sorted(folder.path.glob("masks/*"))
+        return [folder.path / "masks"]
 
 
 def test_a_new_kind_is_submitted_launched_listed_and_downloaded(context, monkeypatch, capsys):
     monkeypatch.setitem(KINDS, "toy", ToyKind("toy", id_prefix="t"))
     api = TestClient(create_app(context), headers={"Authorization": "Bearer secret"})
-    monkeypatch.setattr(remote, "connect", lambda: Client(api))
+    client = Client()
+    client.http = api
+    monkeypatch.setattr(remote, "connect", lambda: client)
     assert api.get("/openapi.json").json()["paths"]["/v1/toys"]["post"]["description"] == "Writes one mask."
     assert api.post("/v1/toys", json={}).status_code == 422
     toy_id = api.post("/v1/toys", json={"name": "first"}).json()["id"]
@@ -60,7 +64,7 @@ def test_a_new_kind_is_submitted_launched_listed_and_downloaded(context, monkeyp
     assert 'dpl_jobs{kind="toy",state="succeeded"} 1' in api.get("/metrics").text
 
 
-def test_the_client_finds_a_route_without_heavy_imports():
-    code = "import sys, service.cli.client, service.cli.remote; print(*sys.modules)"
+def test_the_client_has_no_heavy_or_terminal_imports():
+    code = "import sys, service.client; print(*sys.modules)"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
-    assert not {"numpy", "cv2", "mlflow"} & set(done.stdout.split())
+    assert not {"torch", "ray", "numpy", "cv2", "mlflow", "typer", "service.cli"} & set(done.stdout.split())

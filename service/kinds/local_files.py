@@ -1,0 +1,64 @@
+"""Lists the files on this machine that a job reads, so that an upload sends those and no others."""
+
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from dpl_core.data.check.prediction import model_files
+from dpl_core.data.formats.labels import FORMATS, find_labels
+from dpl_core.data.formats.layouts import list_files, locate
+from dpl_core.data.formats.listing import Listing, list_pictures, split_glob
+from dpl_core.errors import InputError
+from dpl_core.spec.data import Data
+from dpl_core.spec.job import Job
+from dpl_core.spec.prediction import Prediction
+from dpl_core.spec.roles import ROLES
+
+
+def is_local(path: Path | None) -> bool:
+    """Whether this machine has the path. `job:ID`, a bucket and the service's own files are left to it."""
+    return path is not None and path.is_absolute() and os.path.lexists(split_glob(path)[0])
+
+
+def files_of_jobs(jobs: Iterable[Job]) -> Iterator[Path]:
+    blocks = {}  # A sweep's variants mostly share theirs, and each is listed once.
+    for job in jobs:
+        for role, data in job.data().items():
+            blocks[role, data.model_dump_json()] = data
+        if audit := job.target.audit_labels:
+            audited = job.target.model_copy(update={"labels": audit})
+            blocks["audit", audited.model_dump_json()] = audited
+        for key, path in job.paths().items():
+            if key.endswith(".weights") and is_local(path):
+                yield from filter(Path.exists, model_files(path)) if path.is_dir() else [path]
+    for (role, _), data in blocks.items():
+        try:
+            yield from _files_of_block(data, labelled=bool(ROLES[role].labels))
+        except InputError as error:
+            raise InputError(*(f"{role}: {problem}" for problem in error.problems)) from None
+
+
+def files_of_prediction(prediction: Prediction) -> Iterator[Path]:
+    if is_local(prediction.model):
+        yield from filter(Path.exists, model_files(prediction.model, dual=prediction.dual))
+    if is_local(prediction.images):
+        yield from _paths(list_pictures(prediction.images))
+
+
+def _files_of_block(data: Data, *, labelled: bool) -> Iterator[Path]:
+    """Finds the files as the check does. Any part of the block may lie on the service instead."""
+    if data.root and not is_local(data.root):
+        data = Data.model_construct(images=data.images or data.root, labels=data.labels, table=data.table)
+    places, masks, label_format = locate(data, None), None, ""
+    if labelled and places.labels and (is_local(places.labels) or (data.root and not data.labels)):
+        label_format, masks = find_labels(places.labels, None)
+    if is_local(places.images) or (data.root and not data.images):
+        images, masks = list_files(places, masks, None)
+        yield from _paths(images)
+    for file in _paths(masks) if masks else ():
+        yield from FORMATS[label_format].files(file)
+    yield from (file for file in (places.table, places.split_list) if file and is_local(file))
+
+
+def _paths(listing: Listing) -> Iterator[Path]:
+    return (listing.folder / name for name in listing.names)
