@@ -11,7 +11,7 @@ from fastapi_offline import FastAPIOffline
 
 from service.api import events, jobs, monitoring, outputs, pages, people, submission, uploads
 from service.api.context import Context, require_token
-from service.api.errors import PROBLEM_RESPONSE, answer_with_problems
+from service.api.errors import PROBLEM_RESPONSE, Problem, answer_with_problems
 from service.api.observation import Observed
 from service.api.queries import require_known_query
 from service.kinds import KINDS, Kind
@@ -71,9 +71,9 @@ def _operation_id(kind: Kind, route: APIRoute) -> str:
 
 
 def _completed(generate: Callable[[], dict[str, Any]]) -> dict[str, Any]:
-    """Adds to the OpenAPI document the bodies' schemas and examples, since no route declares its body."""
+    """Adds to the OpenAPI document the schemas that no route declares as a type, and the bodies' examples."""
     document = generate()
-    for shape in (*(kind.schema for kind in KINDS.values()), uploads.Upload):
+    for shape in (*(kind.schema for kind in KINDS.values()), uploads.Upload, Problem):
         schema = shape.model_json_schema(ref_template="#/components/schemas/{model}")
         document["components"]["schemas"] |= {**schema.pop("$defs", {}), shape.__name__: schema}
     examples = {kind.route: kind.example for kind in KINDS.values()} | {

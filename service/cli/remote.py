@@ -154,8 +154,7 @@ def _show_job(job: Document) -> None:
         f"{job['kind'].title()} {job['id']} ({job['name']}): {job['state']}"
         + (f" on {job['device']}" if job["device"] and job["state"] != "queued" else "")
     )
-    if owner := job.get("owner"):
-        say(f"Submitted by {owner}")
+    say(f"Submitted by {job['owner']}" + f", with priority {job['priority']}" * bool(job["priority"]))
     if activity := _activity(job):
         say(activity)
     if job["attempts"] > 1 and job["state"] == "running":
@@ -182,6 +181,6 @@ def _show_jobs(page: Document) -> None:
         miou = f"{scores['adapted']['miou']:.1f}" if scores else ""
         behind = "not all in MLflow; see `dpl status`" if job["mlflow"]["error"] else ""
         remarks = "; ".join(filter(None, [_activity(job), behind]))
-        return [job["id"], job["name"], job.get("owner") or "", job["state"], submitted, miou, remarks]
+        return [job["id"], job["name"], job["owner"], job["state"], submitted, miou, remarks]
 
     print_table(["Id", "Name", "Owner", "State", "Submitted", "mIoU", "Progress"], map(row, page["items"]))

@@ -19,7 +19,7 @@ from tests.helpers import dpl, plan_of, scene_job, write_job
 
 
 def test_a_dict_or_a_file_of_any_kind_is_submitted_and_listed(
-    client, succeeded, scenes, tmp_path, monkeypatch
+    client, succeeded, scenes, tmp_path, monkeypatch, capsys
 ):
     monkeypatch.chdir(scenes)
     job = client.submit(scene_job(Path(), target={"images": Path("target/images")}), overrides=["seed=3"])
@@ -34,6 +34,11 @@ def test_a_dict_or_a_file_of_any_kind_is_submitted_and_listed(
     listed = [(each["id"], each["kind"]) for each in client.list(3)]
     assert listed == [(prediction.id, "prediction"), (sweep.id, "sweep"), (job.id, "job")]
     assert [each["id"] for each in client.list(state="succeeded")] == [succeeded]
+    assert [each["id"] for each in client.list(name="SWEE")] == [sweep.id]
+    assert [dpl(capsys, "jobs", f"--owner={name}").out.count("admin") for name in ("admin", "lab-a")] == [
+        4,
+        0,
+    ]
     with pytest.raises(InputError, match="only a job has a dry run"):
         client.submit(tmp_path / "job.json", kind="plan")
     with pytest.raises(InputError, match="Bearer TOKEN"):
