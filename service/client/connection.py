@@ -17,6 +17,7 @@ logger = logging.getLogger(__name__)
 POLL_SECONDS = 1.0
 PATIENCE_SECONDS = 120  # How long a wait or a transfer goes on trying a service that does not answer.
 THREADS = 4
+SLOW_ANSWER = httpx.Timeout(60, read=600)  # For a request that makes the service go through much data.
 OUTAGES = (httpx.codes.BAD_GATEWAY, httpx.codes.SERVICE_UNAVAILABLE, httpx.codes.GATEWAY_TIMEOUT)
 
 Progress = Callable[[str, int, int], None]  # It is told the activity, the files done, and the files in all.

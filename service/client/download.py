@@ -9,10 +9,9 @@ from urllib.parse import quote
 
 from dpl_core.errors import InputError
 from dpl_core.store.files import file_digest, flush
-from service.client.connection import Connection, Progress, for_each_file
+from service.client.connection import SLOW_ANSWER, Connection, Progress, for_each_file
 from service.uploads import require_relative
 
-CHECKSUM_TIMEOUT_SECONDS = 600
 COMPLETION_MARKS = ("result.json", "table.json")  # These come last, since they say that all else is there.
 
 
@@ -24,7 +23,7 @@ def download_files(connection: Connection, route: str, folder: Path, progress: P
 
     def is_same(name: str) -> bool:
         path = f"{route}/checksums/{quote(name)}"
-        ask = partial(connection.request, "GET", path, timeout=CHECKSUM_TIMEOUT_SECONDS)
+        ask = partial(connection.request, "GET", path, timeout=SLOW_ANSWER)
         file = folder / name
         return file.is_file() and connection.patiently(ask).json()["sha256"] == file_digest(file)
 

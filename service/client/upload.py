@@ -11,13 +11,12 @@ from pathlib import Path
 from dpl_core.data.formats.listing import split_glob
 from dpl_core.errors import PATH_ERRORS, InputError, WorkError
 from dpl_core.spec.documents import Document
-from service.client.connection import Connection, Progress, for_each_file
+from service.client.connection import SLOW_ANSWER, Connection, Progress, for_each_file
 from service.kinds import Kind
 from service.kinds.local_files import is_local
 from service.uploads import UploadedFile, require_within_limits
 
 MAX_ROUNDS = 5  # One round is enough, unless `dpl gc` frees the files while they are sent.
-OFFER_TIMEOUT_SECONDS = 600  # The service looks at every file before it answers.
 
 
 def upload_files(
@@ -48,9 +47,7 @@ def _send(connection: Connection, files: dict[str, Path], progress: Progress | N
     require_within_limits({name: _size(file) for name, file in files.items()})
     manifest = dict(zip(files, for_each_file("Reading", _described, files.values(), progress), strict=True))
     names = {file["sha256"]: name for name, file in manifest.items()}
-    offer = partial(
-        connection.request, "POST", "/v1/uploads", json={"files": manifest}, timeout=OFFER_TIMEOUT_SECONDS
-    )
+    offer = partial(connection.request, "POST", "/v1/uploads", json={"files": manifest}, timeout=SLOW_ANSWER)
 
     def send(sha256: str) -> None:
         connection.patiently(partial(_put, connection, files[names[sha256]], sha256))
@@ -67,7 +64,7 @@ def _send(connection: Connection, files: dict[str, Path], progress: Progress | N
 def _put(connection: Connection, file: Path, sha256: str) -> None:
     try:
         with _opened(file) as stream:
-            connection.request("PUT", f"/v1/uploads/{sha256}", content=stream)
+            connection.request("PUT", f"/v1/uploads/{sha256}", content=stream, timeout=SLOW_ANSWER)
     except Exception:  # A file that changes shows as a wrong digest, a wrong length or a broken connection.
         if _described(file)["sha256"] == sha256:
             raise

@@ -25,6 +25,7 @@ def database_url(tmp_path):
 def client(context, monkeypatch):
     """A client of a listening API with no Ray behind it. `dpl` commands reach the same one."""
     listener = socket.create_server(("127.0.0.1", 0))
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     server = uvicorn.Server(uvicorn.Config(create_app(context), log_config=None, timeout_graceful_shutdown=1))
     thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
     thread.start()
