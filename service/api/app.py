@@ -8,6 +8,7 @@ from typing import Any
 from fastapi import Depends, FastAPI
 from fastapi.routing import APIRoute
 from fastapi_offline import FastAPIOffline
+from pydantic import BaseModel
 
 from service.api import events, jobs, monitoring, outputs, pages, people, submission, uploads
 from service.api.context import Context, require_token
@@ -73,7 +74,8 @@ def _operation_id(kind: Kind, route: APIRoute) -> str:
 def _completed(generate: Callable[[], dict[str, Any]]) -> dict[str, Any]:
     """Adds to the OpenAPI document the schemas that no route declares as a type, and the bodies' examples."""
     document = generate()
-    for shape in (*(kind.schema for kind in KINDS.values()), uploads.Upload, Problem):
+    shapes: list[type[BaseModel]] = [uploads.Upload, Problem, *(kind.schema for kind in KINDS.values())]
+    for shape in shapes:
         schema = shape.model_json_schema(ref_template="#/components/schemas/{model}")
         document["components"]["schemas"] |= {**schema.pop("$defs", {}), shape.__name__: schema}
     examples = {kind.route: kind.example for kind in KINDS.values()} | {
