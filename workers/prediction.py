@@ -21,6 +21,7 @@ from dpl_core.data.formats.listing import Listing, is_accessible
 from dpl_core.errors import InputError, InterruptionError, WorkError
 from dpl_core.model.load import Model, load_model
 from dpl_core.model.predict import images_to_predict, mask_path, write_masks
+from dpl_core.spec.buckets import as_path
 from dpl_core.spec.documents import validate
 from dpl_core.spec.prediction import MASKS, Prediction
 from dpl_core.store.files import file_digest, read_json, write_json
@@ -69,7 +70,7 @@ def drive_prediction(attempt: Attempt) -> None:
         _manifest(attempt).unlink()  # Nothing has been done, so a resumed job may list the images anew.
         raise InputError(f"none of the {total:,} image(s) could be segmented", *problems[:5])
     require_lease(folder.lease)
-    for draft in masks.rglob(f".{'[0-9a-f]' * 32}.png"):  # A killed worker may have left one.
+    for draft in masks.rglob(f".{'[0-9a-f]' * 32}.*"):  # A killed worker may have left one.
         draft.unlink(missing_ok=True)
     result = {
         "format": FORMAT,
@@ -105,7 +106,7 @@ def _fixed_images(prediction: Prediction, attempt: Attempt) -> Listing:
             f"model: {prediction.model} has changed since the prediction began. "
             "Restore it and resume, or submit a new prediction."
         )
-    return Listing(Path(fixed["folder"]), fixed["names"])
+    return Listing(as_path(fixed["folder"]), fixed["names"])
 
 
 def _outcomes(prediction: Prediction, attempt: Attempt, images: Listing) -> Generator[str | None, None, None]:

@@ -1,23 +1,30 @@
 """Lists the files on this machine that a job reads, so that an upload sends those and no others."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from dpl_core.data.check.prediction import model_files
-from dpl_core.data.formats.labels import FORMATS, find_labels
-from dpl_core.data.formats.layouts import list_files, locate
-from dpl_core.data.formats.listing import Listing, list_pictures, split_glob
+from dpl_core.data.formats.labels import find_labels
+from dpl_core.data.formats.layouts import Places, in_split, locate
+from dpl_core.data.formats.listing import Listing, list_all, list_pictures, split_glob
 from dpl_core.errors import InputError
+from dpl_core.spec.buckets import BucketPath
 from dpl_core.spec.data import Data
 from dpl_core.spec.job import Job
 from dpl_core.spec.prediction import Prediction
 from dpl_core.spec.roles import ROLES
 
+# The files beside an image that say where on the earth it lies: GDAL's notes, a projection, or a world file.
+GEOREFERENCE = re.compile(r"([^.].*)\.(?:\w+\.aux\.xml|prj|wld|[a-z]{2,4}w)", re.IGNORECASE)
+
 
 def is_local(path: Path | None) -> bool:
     """Whether this machine has the path. `job:ID`, a bucket and the service's own files are left to it."""
-    return path is not None and path.is_absolute() and os.path.lexists(split_glob(path)[0])
+    if path is None or isinstance(path, BucketPath):
+        return False
+    return path.is_absolute() and os.path.lexists(split_glob(path)[0])
 
 
 def files_of_jobs(jobs: Iterable[Job]) -> Iterator[Path]:
@@ -42,21 +49,27 @@ def files_of_prediction(prediction: Prediction) -> Iterator[Path]:
     if is_local(prediction.model):
         yield from filter(Path.exists, model_files(prediction.model, dual=prediction.dual))
     if is_local(prediction.images):
-        yield from _paths(list_pictures(prediction.images))
+        images = list(_paths(list_pictures(prediction.images)))
+        yield from images
+        stems = {image.with_suffix("") for image in images}
+        for file in (file for folder in {image.parent for image in images} for file in folder.iterdir()):
+            if (match := GEOREFERENCE.fullmatch(file.name)) and file.with_name(match[1]) in stems:
+                yield file
 
 
 def _files_of_block(data: Data, *, labelled: bool) -> Iterator[Path]:
     """Finds the files as the check does. Any part of the block may lie on the service instead."""
-    if data.root and not is_local(data.root):
-        data = Data.model_construct(images=data.images or data.root, labels=data.labels, table=data.table)
-    places, masks, label_format = locate(data, None), None, ""
-    if labelled and places.labels and (is_local(places.labels) or (data.root and not data.labels)):
-        label_format, masks = find_labels(places.labels, None)
-    if is_local(places.images) or (data.root and not data.images):
-        images, masks = list_files(places, masks, None)
-        yield from _paths(images)
-    for file in _paths(masks) if masks else ():
-        yield from FORMATS[label_format].files(file)
+    has_root = is_local(data.root)
+    places = locate(data, None) if has_root else Places(data.images or Path(), data.labels, data.table)
+    images, masks = Listing(places.images, []), None
+    if is_local(places.images) or (has_root and not data.images):
+        images = list_pictures(places.images)
+    if labelled and places.labels and (is_local(places.labels) or (has_root and not data.labels)):
+        _, masks = find_labels(places.labels, list_all(places.labels, None), images, None)
+    if images.names:
+        images, masks = in_split(places, images, masks, None)
+    yield from _paths(images)
+    yield from _paths(masks) if masks else ()
     yield from (file for file in (places.table, places.split_list) if file and is_local(file))
 
 

@@ -10,9 +10,11 @@ import psutil
 import pytest
 
 from dpl_core import load_model
+from dpl_core.data.scenes import CLASSES
 from service.api.results import JobResult, PlanResult, PredictionResult
 from service.client import Client
 from tests.client.helpers import contents, require_type
+from tests.data.exports import coco_document, rectangle
 from tests.helpers import dpl, load, one_thread, save, scene_job, wait_for, write_job
 from tests.service.serving import serve
 
@@ -124,7 +126,12 @@ def test_a_prediction_with_no_readable_image_fails(client, tmp_path, capsys):
 def test_three_commands_lead_from_a_folder_that_the_service_cannot_see_to_an_onnx_file(
     client, scenes, tmp_path, capsys
 ):
-    file = write_job(tmp_path, scene_job(scenes, segmenter={"weights": f"job:{JOB_ID}"}))
+    shapes = [(name, rectangle(9 * at, 10, 9 * at + 8, 60)) for at, name in enumerate(CLASSES[1:])]
+    coco = coco_document({path.name: shapes for path in (scenes / "source/images").iterdir()})
+    coco["images"] = [image | {"width": 121, "height": 83} for image in coco["images"]]
+    (tmp_path / "coco.json").write_text(json.dumps(coco))
+    source = {"labels": "coco.json", "background": CLASSES[0]}
+    file = write_job(tmp_path, scene_job(scenes, source=source, segmenter={"weights": f"job:{JOB_ID}"}))
     assert dpl(capsys, "submit", file).status == 2
     job = dpl(capsys, "submit", file, "--upload", "--follow", "--json").json
     assert job["state"] == "succeeded", job["error"]

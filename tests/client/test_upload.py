@@ -12,12 +12,15 @@ import pytest
 import yaml
 
 from dpl_core.data.check.job import check_job
+from dpl_core.spec import s3
 from dpl_core.spec.documents import resolve_job
 from service import uploads as limits
 from service.client import InputError, UnreachableError, WorkError, connection
+from service.client.upload import upload_files
 from service.kinds import KINDS
 from service.uploads import Uploads
 from tests.client.helpers import contents, mark_succeeded
+from tests.data.exports import EXPORTS, LABELS, rectangle
 from tests.helpers import dpl, labelled, noise, plan_of, save, scene_job, wait_for, write_job
 
 
@@ -102,6 +105,39 @@ def test_layouts_globs_links_and_climbing_paths_keep_their_meaning(
     assert "laptop/target/images/other.jpg" not in names
     local = scene_job(laptop, target={"images": f"{laptop}/target/*/*.png"}) | {"source": document["source"]}
     assert keys_on_the_service(context, handle) == local_keys(local)
+
+
+@pytest.mark.parametrize("export", EXPORTS)
+def test_annotations_are_uploaded_with_their_tables(client, context, tmp_path, export):
+    folder = tmp_path / "laptop"
+    drawing = {f"{seed}.png": [("box", rectangle(2, 3, 20 + seed, 20))] for seed in range(3)}
+    for seed in range(3):
+        save(folder / f"images/{seed}.png", noise(seed))
+        save(folder / f"target/{seed}.png", noise(seed + 3))
+    source = {"images": str(folder / "images"), **export(folder, drawing)}
+    document = scene_job(folder, classes=["background", *LABELS], test=None)
+    document |= {"source": source, "target": {"images": str(folder / "target")}}
+    assert keys_on_the_service(context, client.submit(document, upload=True)) == local_keys(document)
+
+
+def test_a_bucket_is_neither_read_nor_renamed_by_an_upload(client, laptop, monkeypatch):
+    monkeypatch.setattr(s3, "_client", lambda: pytest.fail("a request was made"))
+    remote = {"source": {"labels": "s3://frames/labels/*.png"}, "target": {"images": "s3://frames/night"}}
+    document = KINDS["job"].validated(scene_job(laptop, **remote))
+    moved = upload_files(client, KINDS["job"], document, None)
+    assert (moved["source"]["labels"], moved["target"]) == (document["source"]["labels"], document["target"])
+    assert contents(Path(moved["source"]["images"])) == contents(laptop / "source/images")
+
+
+def test_a_prediction_uploads_its_model_and_what_places_its_images(client, uploads, finished, tmp_path):
+    shutil.copytree(finished.folder.model, tmp_path / "laptop/model")
+    image = save(tmp_path / "laptop/a.b.png", noise())
+    placing = ["a.b.pgw", "a.b.PRJ", "a.b.png.aux.xml"]
+    for name in (*placing, "other.pgw", "a.b.txt"):
+        image.with_name(name).write_text(name)
+    handle = client.submit({"model": image.with_name("model"), "images": image}, upload=True)
+    sent = contents(uploads.tree_of(handle.status()["job"]["images"]))
+    assert set(sent) == {image.name, *placing, "model/model.json", "model/segmenter.safetensors"}
 
 
 def test_a_second_upload_sends_only_new_content(client, laptop, sent):

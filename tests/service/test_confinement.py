@@ -80,7 +80,7 @@ def test_no_artifact_path_leads_outside_the_jobs_outputs(api, context, data):
         {"segmenter": {"backbone": "local-dir:/somewhere"}},
         {"segmenter": {"revision": "../../other/model"}},
         {"segmenter": {"weights": "https://models.example/weights.pt"}},
-        {"target": {"images": "s3://bucket/images"}},
+        {"target": {"images": "s3://key:secret@storage.example/images"}},
         {"recipe": "os.system"},
         {"resources": {"runtime_env": {"pip": ["anything"]}}},
     ],

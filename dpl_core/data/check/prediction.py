@@ -3,7 +3,8 @@
 from pathlib import Path
 
 from dpl_core.data.formats.listing import Roots, require_present
-from dpl_core.errors import InputError
+from dpl_core.errors import BucketError, InputError
+from dpl_core.spec.buckets import BucketPath
 from dpl_core.spec.prediction import Prediction
 from dpl_core.store.models import (
     DESCRIPTION_FILE,
@@ -24,17 +25,19 @@ def require_prediction_paths(prediction: Prediction, roots: Roots) -> None:
     problems = []
     try:
         _require_model(prediction.model, prediction.dual, roots)
-    except InputError as error:
+    except (InputError, BucketError) as error:
         problems.append(f"model: {error}")
     try:
         require_present(prediction.images, roots)
-    except InputError as error:
+    except (InputError, BucketError) as error:
         problems.append(f"images: {error}")
     if problems:
         raise InputError(*problems)
 
 
 def _require_model(model: Path, dual: bool, roots: Roots) -> None:
+    if isinstance(model, BucketPath):
+        raise InputError("a model is not read from a bucket; name job:ID, or copy it and use --upload")
     require_present(model, roots)
     if (model / DESCRIPTION_FILE).exists():  # Otherwise `read_description` says what is wrong.
         require_present(model / DESCRIPTION_FILE, roots)
