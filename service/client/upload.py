@@ -1,14 +1,12 @@
 """Sends a job's local files to the service, which asks only for the content that it lacks."""
 
 import hashlib
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from io import BufferedReader
 from pathlib import Path
 
-from dpl_core.data.formats.listing import split_glob
 from dpl_core.errors import PATH_ERRORS, InputError, WorkError
 from dpl_core.spec.documents import Document
 from service.client.connection import SLOW_ANSWER, Connection, Progress, for_each_file
@@ -27,13 +25,10 @@ def upload_files(
     document = kind.with_paths(document, lambda path: str(local.get(path, path)))
     if not (files := set(map(_without_climbing, kind.local_files(document)))):
         return document
-    # The upload keeps the layout below the deepest folder that holds everything.
-    named = (split_glob(path)[0] for path in local.values())
-    top = Path(os.path.commonpath({path.parent for path in (*named, *files)}))
-    named_files = {file.relative_to(top).as_posix(): file for file in sorted(files)}
     connection.request("GET", kind.route, params={"limit": 1})  # A wrong address or token shows at once.
-    folder = _send(connection, named_files, progress)
-    moved = {str(path): f"{folder}/{path.relative_to(top).as_posix()}" for path in local.values()}
+    # Each file keeps its whole path, since annotations find their images by the names of folders too.
+    folder = _send(connection, {str(file).lstrip("/"): file for file in sorted(files)}, progress)
+    moved = {str(path): f"{folder}/{str(path).lstrip('/')}" for path in local.values()}
     return kind.with_paths(document, lambda path: moved.get(path, path))
 
 

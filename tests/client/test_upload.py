@@ -20,7 +20,7 @@ from service.client.upload import upload_files
 from service.kinds import KINDS
 from service.uploads import Uploads
 from tests.client.helpers import contents, mark_succeeded
-from tests.data.exports import EXPORTS, LABELS, rectangle
+from tests.data.exports import EXPORTS, LABELS, as_coco, rectangle
 from tests.helpers import dpl, labelled, noise, plan_of, save, scene_job, wait_for, write_job
 
 
@@ -54,9 +54,11 @@ def blobs(uploads):
     return {path.name for path in uploads.blobs.glob("*/*")}
 
 
-def tree_of(uploads, handle):
-    job = handle.status()["job"]
-    return uploads.tree_of(job["target"]["images"] or job["target"]["root"])
+def uploaded_laptop(uploads, handle):
+    """The copy of the folder `laptop` in the job's upload."""
+    images = handle.status()["job"]["target"]["images"]
+    assert uploads.tree_of(images)
+    return next(folder for folder in Path(images).parents if folder.name == "laptop")
 
 
 def keys_on_the_service(context, handle):
@@ -82,7 +84,9 @@ def test_an_upload_has_the_files_that_the_job_reads_and_gives_the_same_stage_key
     with pytest.raises(InputError, match="outside the data roots"):
         client.submit(document)
     handle = client.submit(document, upload=True)
-    assert contents(tree_of(uploads, handle)) == needed
+    assert contents(uploaded_laptop(uploads, handle).parent) == {
+        f"laptop/{name}": needed[name] for name in needed
+    }
     assert keys_on_the_service(context, handle) == local_keys(document)
 
 
@@ -100,7 +104,7 @@ def test_layouts_globs_links_and_climbing_paths_keep_their_meaning(
     document = scene_job(Path(".."), target={"images": "../target/*/*.png"})
     document["source"] = {"layout": "voc", "root": str(voc), "split": "train"}
     handle = client.submit(write_job(tmp_path / "link", document), upload=True)
-    names = contents(tree_of(uploads, handle))
+    names = contents(uploaded_laptop(uploads, handle).parent)
     assert sum(name.startswith("sets/voc/") for name in names) == 3 + 3 + 1
     assert "laptop/target/images/other.jpg" not in names
     local = scene_job(laptop, target={"images": f"{laptop}/target/*/*.png"}) | {"source": document["source"]}
@@ -120,6 +124,19 @@ def test_annotations_are_uploaded_with_their_tables(client, context, tmp_path, e
     assert keys_on_the_service(context, client.submit(document, upload=True)) == local_keys(document)
 
 
+def test_folder_names_above_the_data_still_choose_its_annotations(client, context, tmp_path):
+    folder = tmp_path / "train"
+    save(folder / "images/a.png", noise(0))
+    save(folder / "target/a.png", noise(1))
+    drawing = {
+        f"{split}/images/a.png": [("box", rectangle(2, 3, 20, 4 * len(split)))] for split in ("val", "train")
+    }
+    document = scene_job(folder, classes=["background", *LABELS], test=None)
+    document["source"] = {"images": str(folder / "images"), **as_coco(folder, drawing)}
+    document["target"] = {"images": str(folder / "target")}
+    assert keys_on_the_service(context, client.submit(document, upload=True)) == local_keys(document)
+
+
 def test_a_bucket_is_neither_read_nor_renamed_by_an_upload(client, laptop, monkeypatch):
     monkeypatch.setattr(s3, "_client", lambda: pytest.fail("a request was made"))
     remote = {"source": {"labels": "s3://frames/labels/*.png"}, "target": {"images": "s3://frames/night"}}
@@ -136,7 +153,8 @@ def test_a_prediction_uploads_its_model_and_what_places_its_images(client, uploa
     for name in (*placing, "other.pgw", "a.b.txt"):
         image.with_name(name).write_text(name)
     handle = client.submit({"model": image.with_name("model"), "images": image}, upload=True)
-    sent = contents(uploads.tree_of(handle.status()["job"]["images"]))
+    sent = contents(Path(handle.status()["job"]["images"]).parent)
+    assert uploads.tree_of(handle.status()["job"]["model"])
     assert set(sent) == {image.name, *placing, "model/model.json", "model/segmenter.safetensors"}
 
 
@@ -179,7 +197,9 @@ def test_a_break_and_a_gc_in_mid_upload_lose_nothing(client, uploads, laptop, se
             assert uploads.remove_garbage(uploads.find_garbage([]), [])
 
     before_each_put(client, befall)
-    assert contents(tree_of(uploads, client.submit(scene_job(laptop), upload=True))) == contents(laptop)
+    assert contents(uploaded_laptop(uploads, client.submit(scene_job(laptop), upload=True))) == contents(
+        laptop
+    )
     assert len(sent) > len(set(sent))
 
 
@@ -244,9 +264,14 @@ def test_no_name_leaves_the_uploads_folder(api, uploads, tmp_path):
 
 
 def test_a_job_reads_no_upload_but_those_that_it_names(client, uploads, laptop, scenes):
-    tree = tree_of(uploads, client.submit(scene_job(laptop), upload=True))
+    tree = uploaded_laptop(uploads, client.submit(scene_job(laptop), upload=True))
     assert client.submit(scene_job(tree)).id
-    for images in (uploads.trees, uploads.trees / "*/target", uploads.blobs, tree / ".."):
+    for images in (
+        uploads.trees,
+        uploads.trees / "*/target",
+        uploads.blobs,
+        f"{uploads.tree_of(str(tree))}/..",
+    ):
         with pytest.raises(InputError, match="outside the data roots"):
             client.submit(scene_job(scenes, target={"images": str(images)}))
 
@@ -280,7 +305,7 @@ def test_gc_frees_the_uploads_that_no_job_names(client, context, uploads, laptop
     assert freed()["count"] == 0
     shutil.rmtree(context.settings.job_folder(second.id).path)
     assert freed() == {"count": 1, "bytes": extra.stat().st_size}
-    assert (contents(tree_of(uploads, first)), len(list(uploads.trees.iterdir()))) == (files, 1)
+    assert (contents(uploaded_laptop(uploads, first)), len(list(uploads.trees.iterdir()))) == (files, 1)
 
     context.settings.job_folder(first.id).result.write_text("{}")
     mark_succeeded(context, first.id)
@@ -306,7 +331,7 @@ def test_a_sweep_uploads_the_files_of_every_variant(client, uploads, laptop, cap
     }
     (laptop / "sweep.yaml").write_text(yaml.safe_dump(sweep))
     outcome = dpl(capsys, "sweep", laptop / "sweep.yaml", "--upload", "--json")
-    tree = uploads.tree_of(outcome.json["job"]["source"]["images"])
+    tree = uploads.tree_of(outcome.json["job"]["source"]["images"]) / laptop.relative_to("/")
     assert outcome.json["sweep"]["grid"]["target.images"] == [f"{tree}/target/images", f"{tree}/other/images"]
     assert ((tree / "other/images/0000.png").exists(), (tree / "other/labels").exists()) == (True, False)
     assert "Uploading" in outcome.err
