@@ -7,7 +7,7 @@ import typer
 
 JobFile = Annotated[Path, typer.Argument(metavar="JOB", help="A job file, YAML or JSON.")]
 JobId = Annotated[str, typer.Argument(metavar="ID", help="An id, as `dpl jobs` lists it.")]
-ModelFolder = Annotated[Path, typer.Argument(metavar="MODEL", help="The model/ folder of a finished job.")]
+ModelFolder = Annotated[Path, typer.Argument(metavar="MODEL", help="A model's folder, or job:ID.")]
 Overrides = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Set a key; repeatable.")
 ]
