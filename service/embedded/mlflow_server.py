@@ -6,11 +6,11 @@ from contextlib import AbstractContextManager
 
 from dpl_core.errors import InputError
 from service.embedded.processes import LOOPBACK, Server, free_port, running
-from service.embedded.sign_in import LINK_KEY
 from service.settings import Settings
 from workers.telemetry import TELEMETRY_OFF
 
 USUAL_PORT = 5050
+LINK_KEY = "DPL_MLFLOW_LINK_KEY"  # The variable that gives the server the key of its printed link.
 
 
 def mlflow_server(settings: Settings, token: str, link_key: str) -> AbstractContextManager[Server]:
@@ -36,5 +36,6 @@ def mlflow_server(settings: Settings, token: str, link_key: str) -> AbstractCont
         "MLFLOW_ENABLE_AI_GATEWAY": "false",  # A proxy to outside services.
         "PATH": str(folder),  # It would call Docker at start, if it found it.
     }
-    url, secrets = f"http://{LOOPBACK}:{port}", {"DPL_TOKEN": token, LINK_KEY: link_key}
+    url = f"http://{LOOPBACK}:{port}"
+    secrets = {"DPL_TOKEN": token, LINK_KEY: link_key, "DPL_HOME": str(settings.home)}
     return running(Server("MLflow", url, "/health", command, environment, folder, secrets=secrets))
