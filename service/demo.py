@@ -12,6 +12,7 @@ from dpl_core.spec.job import Job
 JOB = {
     "name": "day-to-dusk-demo",
     "preset": "compact",
+    "resources": {"device": "cpu"},  # Its networks are tiny, and a faulty GPU driver should not stop it.
     "classes": list(CLASSES),
     "source": {"images": "source/images", "labels": "source/labels"},
     "target": {"images": "target/images"},

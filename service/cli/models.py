@@ -26,7 +26,7 @@ def predict(
     from dpl_core.model.load import load_model
     from dpl_core.model.predict import predict_folder
 
-    loaded = load_model(model, device)
+    loaded = load_model(_folder_of(model), device)
     with file_progress() as show:
         progress = partial(show, "Predicting")
         outcome = predict_folder(
@@ -58,7 +58,7 @@ def evaluate(
     from dpl_core.spec.data import LabelledData
     from dpl_core.spec.documents import parse_overrides, read_job, validate, with_absolute_paths
 
-    loaded, score_classes = load_model(model, device), None
+    loaded, score_classes = load_model(_folder_of(model), device), None
     if job is None:
         paths = {key: str(path) for key, path in {"images": images, "labels": labels}.items() if path}
         block = with_absolute_paths({"test": paths | parse_overrides(overrides or [])}, Path.cwd())["test"]
@@ -100,7 +100,7 @@ def export(
     from dpl_core.model.export import export_onnx
     from dpl_core.model.load import load_model
 
-    loaded = load_model(model, "cpu")
+    loaded = load_model(_folder_of(model), "cpu")
     agreement = export_onnx(loaded, out, int8=int8, images=images)
     outcome = {"out": str(out), "bytes": out.stat().st_size, "input": loaded.description.input_type}
     report(outcome | {"classes": loaded.classes, "agreement": agreement._asdict()}, as_json, _show_exported)
@@ -133,6 +133,13 @@ def import_(
 
     second_path = (source_path, generator) if source_path and generator else None
     report(import_model(checkpoint, out, branches, second_path, dual_weight), as_json, _show_imported)
+
+
+def _folder_of(model: Path) -> Path:
+    from service.job_models import model_folder
+    from service.settings import read_settings
+
+    return model_folder(model, read_settings())
 
 
 def _show_exported(outcome: Document) -> None:
