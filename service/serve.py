@@ -105,11 +105,14 @@ def _listen(settings: Settings) -> socket.socket:
     """Binds the API's port. It is called first, so that a taken port is reported at once."""
     family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
     try:
-        return socket.create_server((settings.host, settings.port), family=family)
+        listener = socket.create_server((settings.host, settings.port), family=family)
     except OSError as error:
         raise InputError(
             f"cannot listen on {settings.host}:{settings.port} ({error.strerror}); try --port"
         ) from None
+    # Connections inherit this. Without it, each small answer on a kept connection waits 40 ms for an ACK.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
 
 
 def log_in_to_mlflow(settings: Settings, token: str) -> None:

@@ -8,6 +8,7 @@ const ACTIONS = {
   Resume: ["paused", "failed", "cancelled"],
   Cancel: ["queued", "running", "paused"],
 };
+const OUTCOMES = { sweep: sweepTable, prediction: maskCounts }; // Other kinds show scores, if they have any.
 const MAX_DOWNLOADS = 200;
 const MAX_LOG_CHARACTERS = 200_000;
 
@@ -41,12 +42,12 @@ export function jobView(page, address) {
     fill(controls, el("div", { class: "row" }, links, buttons, whose));
   }
 
-  function showDownloads() {
+  function showDownloads(job) {
     const item = (path) => el("li", {}, el("a", { href: fileUrl(path), download: "" }, path));
     fill(downloads, files.length > 0 && [
       el("h2", {}, "Downloads"),
       el("ul", { class: "downloads" }, files.slice(0, MAX_DOWNLOADS).map(item)),
-      el("p", { class: "aside" }, el("code", {}, `dpl download ${address.id} --out DIR`), ` fetches all ${files.length}.`),
+      job.state === "succeeded" && el("p", { class: "aside" }, el("code", {}, `dpl download ${address.id} --out DIR`), ` fetches all ${files.length}.`),
     ]);
   }
 
@@ -59,8 +60,8 @@ export function jobView(page, address) {
       listedAt = job.updated_at;
     }
     showControls(job);
-    showDownloads();
-    fill(outcome, job.kind === "sweep" ? await sweepTable(job) : scores(job, page.headings));
+    showDownloads(job);
+    fill(outcome, await (OUTCOMES[job.kind] ?? scores)(job, page.headings));
     await Promise.all([stages.refresh(job), log.refresh()]);
     return isActive(job) || !job.mlflow.up_to_date;
   }
@@ -90,6 +91,14 @@ function scores({ result, gain }, headings) {
   return [
     el("p", { id: "verdict" }, result.verdict),
     el("div", { class: "figures" }, figures, gain != null && el("div", {}, el("small", {}, "Gain"), change(gain))),
+  ];
+}
+
+function maskCounts({ result }) {
+  if (!result) return [];
+  return [
+    el("p", { id: "verdict" }, `${result.images} image(s) have a mask.`),
+    result.unreadable > 0 && el("p", { class: "warning" }, [`${result.unreadable} could not be read:`, ...result.problems].join("\n")),
   ];
 }
 

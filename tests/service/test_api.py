@@ -18,7 +18,7 @@ from dpl_core.spec.documents import resolve_job
 from dpl_core.spec.job import Resources
 from dpl_core.store.stages import PICTURE
 from dpl_core.sweeps.trials import resolve_sweep
-from service.cli.client import Client
+from service.client.connection import Connection
 from service.embedded.processes import free_port
 from service.jobs import transitions, watcher
 from service.jobs.placement import contention, place, place_job, shortfall
@@ -246,7 +246,7 @@ def test_placement():
 def test_the_local_token_is_not_sent_to_another_machine(tmp_path):
     (tmp_path / "token").write_text("secret\n")
     headers = [
-        Client.from_settings(Settings(home=tmp_path, url=url)).http.headers
+        Connection.from_settings(Settings(home=tmp_path, url=url)).http.headers
         for url in (None, "https://dpl.example")
     ]
     assert [each.get("Authorization") for each in headers] == ["Bearer secret", None]
@@ -333,6 +333,6 @@ def test_a_failing_file_server_is_an_outage_for_the_api_and_a_plain_error_for_a_
     response = api.post("/v1/jobs", json=scene_job(scenes))
     assert_problem(response, 503, "a disk or file server failed")
     assert response.headers["Retry-After"] == "5"
-    monkeypatch.setattr(Client, "request", fail)
+    monkeypatch.setattr(Connection, "request", fail)
     outcome = dpl(capsys, "submit", job)
     assert (outcome.status, "Error: a disk or file server failed" in outcome.err) == (1, True)

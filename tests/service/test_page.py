@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import pytest
 from playwright.sync_api import expect
 
+from dpl_core.store.files import write_json
 from dpl_core.sweeps.folder import SweepFolder
 from service.jobs import transitions
 from service.jobs.tables import State
@@ -34,7 +35,7 @@ def database_url(tmp_path):
 
 @pytest.fixture
 def site(api, context, scenes, finished, trained):
-    """The API on a port, with two finished jobs, a sweep, and a queued job each of two people."""
+    """The API on a port, with two finished jobs, a sweep, a prediction, and two people's queued jobs."""
 
     def add(name, owner, run=None):
         document = (run or finished).plan.job.document() | {"name": name}
@@ -54,6 +55,10 @@ def site(api, context, scenes, finished, trained):
             "/v1/sweeps", json={"name": "seeds", "job": scene_job(scenes), "seeds": [0]}
         ).json()["id"],
     }
+    masks = transitions.create(context.database, "prediction", {"name": "new frames"}, None, 8)
+    counts = {"images": 3, "unreadable": 1, "problems": ["a.png is empty"]}
+    write_json(context.settings.job_folder(masks.id).result, counts)
+    transitions.move(context.database, masks, State.SUCCEEDED, "finished")
     sweep = SweepFolder(context.settings.job_folder(ids["sweep"]).path)
     trial = sweep.update(sweep.enrol(MARKUP, {}, {"name": "trial", "seed": 0}).id, state="succeeded")
     shutil.copy(trained.folder.result, sweep.trial(trial.id).result)
@@ -81,7 +86,7 @@ def test_the_form_signs_in_and_keeps_the_jobs_address_but_no_token(browser, site
 def test_a_job_is_found_by_name_and_shows_its_stages_and_report(browser, site, trained):
     with signed_in(browser, site.url, site.token) as page:
         rows = page.locator("#jobs tbody tr")
-        expect(rows).to_have_count(5)
+        expect(rows).to_have_count(6)
         expect(rows.last.locator(".name a")).to_have_text(MARKUP)
         page.get_by_label("Search by name").fill("TO DUSK")
         expect(rows).to_have_count(1)
@@ -147,6 +152,9 @@ def test_two_jobs_are_compared_by_class_and_every_view_fits_a_phone(browser, sit
         expect(page.locator("#sweep td").first).to_have_text(MARKUP)
         expect(page.locator("#sweep")).to_contain_text(miou(trained))
         assert_fits()
+        page.get_by_role("link", name="Jobs").click()
+        page.get_by_role("link", name="new frames").click()
+        expect(page.locator("main .warning")).to_contain_text("a.png is empty")
         page.goto(f"{site.url}/#/job/{site.ids['brief']}")
         expect(page.locator(".stage").first).to_be_visible()
         assert_fits()

@@ -93,7 +93,8 @@ def test_a_cookie_works_only_for_the_services_own_pages_and_never_for_tokens(api
 def test_the_cli_manages_tokens_in_the_home_or_through_the_api(api, context, by_api, monkeypatch, capsys):
     if by_api:
         monkeypatch.setenv("DPL_TOKEN", "secret")
-        client = type(remote.connect())(api)
+        client = remote.connect()
+        client.http = api
         monkeypatch.setattr(remote, "connect", lambda: client)
     else:
         monkeypatch.setenv("DPL_HOME", str(context.settings.home))
