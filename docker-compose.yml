@@ -75,7 +75,7 @@ services:
       - --artifacts-destination=/var/lib/mlflow/artifacts
     environment:
       DPL_TOKEN: ${DPL_TOKEN}
-    volumes: ["mlflow:/var/lib/mlflow"]
+    volumes: ["mlflow:/var/lib/mlflow", "home:/var/lib/dpl:ro"]  # The home has people's hashed tokens.
     ports: ["127.0.0.1:5050:5000"]
     healthcheck:
       test: [CMD, wget, -qO-, "http://127.0.0.1:5000/health"]

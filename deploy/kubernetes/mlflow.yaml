@@ -39,8 +39,12 @@ spec:
           resources:
             requests: {cpu: 500m, memory: 1Gi}
             limits: {memory: 4Gi}
-          volumeMounts: [{name: mlflow, mountPath: /var/lib/mlflow}]
-      volumes: [{name: mlflow, persistentVolumeClaim: {claimName: dpl-mlflow}}]
+          volumeMounts:
+            - {name: mlflow, mountPath: /var/lib/mlflow}
+            - {name: home, mountPath: /var/lib/dpl, readOnly: true}  # For people's hashed tokens.
+      volumes:
+        - {name: mlflow, persistentVolumeClaim: {claimName: dpl-mlflow}}
+        - {name: home, persistentVolumeClaim: {claimName: dpl-home, readOnly: true}}
 ---
 apiVersion: v1
 kind: Service

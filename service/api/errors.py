@@ -26,7 +26,7 @@ class Problem(BaseModel):
 
 PROBLEM_RESPONSE = {
     "description": "What is wrong, and the remedy",
-    "content": {MEDIA_TYPE: {"schema": Problem.model_json_schema()}},
+    "content": {MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}},
 }
 
 

@@ -15,6 +15,7 @@ from fastapi.responses import Response, StreamingResponse
 from dpl_core.store.events import Event
 from dpl_core.store.stages import PICTURE
 from service.api.context import Context, FoundJob, Service
+from service.api.outputs import ANY_FILE
 from service.api.schemas import EventPage, Picture, PicturePage
 from service.jobs.database import OUTAGES
 from service.jobs.history import CURSOR_PATTERN, START, events_after
@@ -83,7 +84,7 @@ def list_pictures(service: Service, job: FoundJob) -> PicturePage:
     )
 
 
-@router.get("/pictures/{key}", response_class=Response, responses={200: {"content": {JPEG: {}}}})
+@router.get("/pictures/{key}", response_class=Response, responses={200: ANY_FILE})
 def get_picture(service: Service, job: FoundJob, key: str) -> Response:
     if key in _finished_stages(service, job):
         with suppress(FileNotFoundError):

@@ -41,6 +41,7 @@ def _observe(scope: Scope, status: int, seconds: float) -> None:
     route = getattr(scope.get("route"), "name", None) if status != 405 else None
     method = scope["method"] if route else "other"
     REQUEST_SECONDS.labels(method, route or "none", status).observe(seconds)
-    if route and (method != "GET" or status >= 500):
+    # An upload has a PUT for each of its thousands of files.
+    if route and (method not in ("GET", "PUT") or status >= 500):
         fields = {"route": route, "status": status, "seconds": round(seconds, 3)}
         logger.info("%s %s answered %d", method, route, status, extra={"fields": fields})

@@ -49,7 +49,9 @@ def submit(
 def router_for(kind: Kind) -> APIRouter:
     """Returns the `submit` route, documented with this kind's name and schema."""
     schema = {"schema": {"$ref": f"#/components/schemas/{kind.schema.__name__}"}}
-    body = {"required": True, "content": {"application/json": schema, "application/yaml": schema}}
+    # YAML is named in words only, since generators of clients warn of that media type.
+    described = "The document. With any Content-Type but JSON's, it is read as YAML."
+    body = {"required": True, "description": described, "content": {"application/json": schema}}
     router = APIRouter()
     router.add_api_route(
         "",
