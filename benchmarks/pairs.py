@@ -57,7 +57,7 @@ def score_pair(name: str, options: argparse.Namespace, scratch: Path) -> dict[st
         labels = truth.subset(sorted(labelled)) if labelled else None
         data = replace(whole, labelled_target=labels)
         hardware = partial(hardware_of, group.device, PLANNED_CORES)
-        run = plan_job(job, data, load_settings().store, JobFolder(scratch / name), hardware)
+        run = plan_job(job, data, load_settings().store, JobFolder((options.out or scratch) / name), hardware)
         if options.test:
             stages = run.plan.stages
         else:
@@ -73,6 +73,8 @@ def score_pair(name: str, options: argparse.Namespace, scratch: Path) -> dict[st
         labelled = [names.index(each) for each in images_to_label(run.plan, run.store)[: options.labels]]
     run = finished(labelled)
     if options.test:
+        if options.out:
+            run.conclude()
         return {model: each["miou"] for model, each in build_result(run.plan, run.store)["scores"].items()}
     unseen = [index for index in range(len(names)) if index not in labelled][:SCORED_IMAGES]
     scored = replace(whole, labelled_target=truth.subset(unseen)).at_size(run.plan.job).labelled_target
@@ -110,6 +112,7 @@ def main() -> None:
     parser.add_argument("--labels", type=int, default=0, help="train on this many of to_label")
     parser.add_argument("--random", action="store_true", help="draw those images at random instead")
     parser.add_argument("--test", action="store_true")
+    parser.add_argument("--out", type=Path, help="with --test, leave each pair's outputs in this folder")
     options = parser.parse_args()
     logging.disable(logging.WARNING)
     with tempfile.TemporaryDirectory() as scratch:

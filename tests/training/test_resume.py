@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -13,6 +14,7 @@ from torch import nn
 from torch.optim import SGD, Adam, AdamW
 
 from dpl_core.errors import StoppedError
+from dpl_core.plan.stages import is_training
 from dpl_core.store.events import EventLog
 from dpl_core.tasks.progress import StageProgress
 from dpl_core.training.checkpoints import CheckpointInterval, Checkpoints
@@ -42,7 +44,7 @@ KILLS = [
 
 
 def run_with_kills(document, kills, folder):
-    arguments = ["run", write_job(folder, {**document, "checkpoint_seconds": 0}), "--out", folder / "out"]
+    arguments = ["run", write_job(folder, {**document, "checkpoint_steps": 1}), "--out", folder / "out"]
     options = {
         "env": {**os.environ, "DPL_HOME": str(folder), "OMP_NUM_THREADS": "2"},
         "cwd": REPOSITORY,
@@ -54,6 +56,11 @@ def run_with_kills(document, kills, folder):
         )
         assert killed.returncode == -signal.SIGKILL, killed.stderr
     return json.loads(subprocess.run([DPL, *arguments, "--json"], check=True, **options).stdout)
+
+
+def resumed_steps(folder):
+    """A kill strikes while its step's checkpoint is being written, so the one before may be the last."""
+    return list(map(int, re.findall(r"Resuming from step (\d+)", (folder / "out/job.log").read_text())))
 
 
 @pytest.mark.parametrize(
@@ -73,7 +80,7 @@ def test_a_killed_auto_run_ends_with_the_same_weights(settings, scenes, few_labe
         scenes, test=None, rounds=1, steps={"labelled": 3}, labelled_target=few_labels, **settings
     )
     run_with_kills(document, [("calibration", 2), ("round-3/target-path", 2)], tmp_path)
-    assert "Resuming from step 2" in (tmp_path / "out/job.log").read_text()
+    assert resumed_steps(tmp_path) in ([1], [2])
     assert weight_digests(tmp_path / "store") == weight_digests(
         finish(document, tmp_path / "whole").store.root
     )
@@ -84,9 +91,10 @@ def test_a_run_killed_in_every_kind_of_stage_ends_with_the_same_weights(finished
     assert len({finished.stage(stage).kind for stage, _ in KILLS}) == 5
     assert weight_digests(tmp_path / "store") == weight_digests(finished.store.root)
     assert result["scores"] == finished.result["scores"]
-    log = (tmp_path / "out/job.log").read_text()
-    assert "Resuming from step 3" in log
-    assert "Resuming from step 2" in log
+    in_training = [step for stage, step in KILLS if is_training(finished.stage(stage))]
+    assert {
+        killed - resumed for killed, resumed in zip(in_training, resumed_steps(tmp_path), strict=True)
+    } <= {0, 1}
     assert not [*(tmp_path / "store/checkpoints").iterdir(), *(tmp_path / "store/drafts").iterdir()]
 
     def curve(events):
