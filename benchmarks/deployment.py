@@ -46,10 +46,8 @@ def measure(folder: Path, test: Labels, scratch: Path) -> None:
             mean_iou(overlaps(confusions[name]), range(classes)),
             files[name].stat().st_size / 1e6,
         )
-        print(
-            f"{folder}, {name}: {miou:.2f} mIoU, {1000 * np.median(seconds[name]):.0f} ms, {megabytes:.0f} MB",
-            flush=True,
-        )
+        milliseconds = 1000 * np.median(seconds[name])
+        print(f"{folder}, {name}: {miou:.2f} mIoU, {milliseconds:.0f} ms, {megabytes:.0f} MB", flush=True)
 
 
 if __name__ == "__main__":
