@@ -21,7 +21,16 @@ UNEXPECTED = (
 _SIGNS = {
     FULL_DISK: (os.strerror(errno.ENOSPC), os.strerror(errno.EDQUOT)),
     READ_ONLY: (os.strerror(errno.EROFS),),
-    OUT_OF_MEMORY: ("MemoryError", "can't allocate memory", "backend out of memory", "Insufficient memory"),
+    OUT_OF_MEMORY: (
+        "MemoryError",
+        "can't allocate memory",
+        "backend out of memory",
+        "Insufficient memory",
+        "CUDA error: out of memory",
+        "CUBLAS_STATUS_ALLOC_FAILED",
+        "CUDNN_STATUS_ALLOC_FAILED",
+        "DEVICE_ALLOCATION_FAILED",
+    ),
 }
 # safetensors gives the system's errors no number.
 _STORAGE_WORDS = re.compile(

@@ -95,7 +95,9 @@ class JobRun:
         """Computes the stages on one worker of a group, up to the first that another job is computing."""
         job, events = self.plan.job, self.folder.events
         emit = events.append if group.is_main else lambda *_, **__: None
-        missing = [stage for stage in self.plan.stages if not self.store.has(stage)]
+        # Another job may publish a stage meanwhile, and the workers must agree on what is left.
+        cached = group.broadcast({stage.key for stage in self.plan.stages if self.store.has(stage)})
+        missing = [stage for stage in self.plan.stages if stage.key not in cached]
         if not set(missing).isdisjoint(stages):
             require_room(missing, group)  # Now, and not days later when such a stage's turn comes.
             device = group.device.type
@@ -110,7 +112,6 @@ class JobRun:
         fit_of = dry_run(
             self.plan, [stage for stage in missing if stage in stages], self.store, group, announce
         )
-        cached = {stage.key for stage in self.plan.stages} - {stage.key for stage in missing}
         earlier = (event for _, event in events.read()) if group.is_main else ()
         run = RunProgress(emit, self.plan.stages, cached, earlier)
         interval = CheckpointInterval(job.checkpoint_seconds, job.checkpoint_steps)

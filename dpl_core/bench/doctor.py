@@ -16,7 +16,6 @@ from dpl_core.bench.estimate import peak_process_memory
 from dpl_core.data.check.job import check_job
 from dpl_core.data.scenes import CLASSES, write_scenes
 from dpl_core.errors import StoppedError, WorkError, explained
-from dpl_core.networks.weights import on_device
 from dpl_core.plan.compile import Plan
 from dpl_core.plan.resolve import resolve_plan
 from dpl_core.plan.short import cost_group, short_plan
@@ -44,6 +43,7 @@ PRESETS = {
     "cuda": ("compact", "auto", "paper-resnet101", "vfm-uda", "paper-vgg16", "bdl"),
     "other": ("compact", "auto"),
 }
+FULL_SIZES = {"cuda": (2048, 1024), "other": (480, 360)}
 MOST_SECONDS = 300  # No stage is begun after this, so that a slow card ends within 8 minutes.
 REINSTALL = "Reinstall torch and the driver; if that does not help, the hardware may be faulty."
 
@@ -63,12 +63,11 @@ def run_checks(wanted: str) -> Iterator[Check]:
         yield Check("device", False, str(error))
         return
     yield Check("device", True, _describe(device))
+    kind = "cuda" if device.type == "cuda" else "other"
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         write_scenes(folder / "small", train=4, test=0, size=(96, 64))
-        write_scenes(
-            folder / "full", train=3, test=0, size=(2048, 1024) if device.type == "cuda" else (480, 360)
-        )
+        write_scenes(folder / "full", train=3, test=0, size=FULL_SIZES[kind])
         checks: dict[str, Callable[[], str]] = {
             f"agreement on {name}": partial(_agreement, _small_stage(folder, backbone), device)
             for name, backbone in SMALL_NETWORKS.items()
@@ -76,7 +75,7 @@ def run_checks(wanted: str) -> Iterator[Check]:
         checks["pause and resume"] = partial(
             _pause_and_resume, _small_stage(folder, "test_resnet"), folder, device
         )
-        for preset in PRESETS.get(device.type, PRESETS["other"]):
+        for preset in PRESETS[kind]:
             checks[f"preset {preset}"] = partial(_preset, preset, folder / "full", device, deadline)
         for name, check in checks.items():
             try:
@@ -110,15 +109,15 @@ def _small_stage(folder: Path, backbone: str) -> TrainSegmenter:
 
 def _agreement(stage: TrainSegmenter, device: torch.device) -> str:
     """Compares one step in the device's training precision with the CPU's in float32."""
-    spec, *_ = segmenter_spec(stage, Store(Path()), ProcessGroup(CPU))
-    batch, outcomes = next(spec.batches(range(1))), []
-    for layer in spec.objective.modules():
-        if isinstance(layer, nn.Dropout2d):  # Each kind of device draws other random numbers.
-            layer.eval()
+    outcomes = []  # The stage's seed gives both the same weights and batch.
     for where, precision in ((CPU, torch.float32), (device, training_precision(device))):
-        objective = on_device(spec.objective, where)
+        spec, *_ = segmenter_spec(stage, Store(Path()), ProcessGroup(where))
+        objective, [batch] = spec.objective, spec.batches(range(1))
+        for layer in objective.modules():
+            if isinstance(layer, nn.Dropout2d):  # Each kind of device draws other random numbers.
+                layer.eval()
         with autocast(where, precision):
-            loss = objective({name: tensor.to(where) for name, tensor in batch.items()}, 0)["source"]
+            loss = objective(batch, 0)["source"]
         gradients = torch.autograd.grad(loss, [each for each in objective.parameters() if each.requires_grad])
         outcomes.append((loss.item(), torch.cat([each.flatten().cpu() for each in gradients])))
     (expected, wanted), (got, found) = outcomes
@@ -163,7 +162,7 @@ def _preset(preset: str, scenes: Path, device: torch.device, deadline: float) ->
     with tempfile.TemporaryDirectory() as scratch:
         for stage in needed:
             if time.monotonic() > deadline:
-                return "not tried to its end, for lack of time; `dpl plan` profiles a job of this preset"
+                return "NOT TRIED to its end, for lack of time; `dpl plan` profiles a job of this preset"
             marks: list[float] = []
 
             def mark(*_: object, marks: list[float] = marks) -> None:

@@ -1,6 +1,6 @@
 """Applies a model to a folder, to write masks for its images or to score it against its labels."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
@@ -103,11 +103,12 @@ def write_masks(
             return str(error)
         return None
 
+    each = _mapper(dual, scale)
     outcomes = (
         pixels if isinstance(pixels, str) else (name, pixels, classify(predictions, size_of(pixels)))
-        for (name, pixels), predictions in predicted_in_batches(pipelined(read, images.names), model.device)
+        for (name, pixels), predictions in predicted_in_batches(each(read, images.names), model.device)
     )
-    yield from pipelined(write, outcomes)
+    yield from each(write, outcomes)
 
 
 @torch.inference_mode()
@@ -158,7 +159,7 @@ def evaluate_model(
         path = truth.images.folder / truth.images.files[index].name
         return truth.read(index), _predictions(model, path, dual, scale)[1]
 
-    loaded = pipelined(read, range(len(truth.files)))
+    loaded = _mapper(dual, scale)(read, range(len(truth.files)))
     for index, (labels, predictions) in enumerate(predicted_in_batches(loaded, model.device)):
         confusion += confusion_matrix(labels, classify(predictions, size_of(labels)), len(classes))
         progress(len(truth.files) + index + 1, 2 * len(truth.files))
@@ -169,6 +170,11 @@ def evaluate_model(
         "notes": found.notes,
         "skipped": found.skipped,
     }
+
+
+def _mapper(dual: bool, scale: float | None) -> Callable[..., Iterator[Any]]:
+    """Works ahead in threads, unless reading runs the translator or the images may be huge mosaics."""
+    return map if dual or scale else pipelined
 
 
 def _predictions(

@@ -13,7 +13,7 @@ class InstanceNorm(nn.Module):
     """On a CPU it is batch norm on each image alone, since torch's own copies channels-last maps twice."""
 
     def forward(self, maps: Tensor) -> Tensor:
-        if not maps.is_cpu:  # There, a kernel for each image would cost more than the copies.
+        if not maps.is_cpu:  # On a GPU, a kernel for each image would cost more than the copies.
             return F.instance_norm(maps)
         if len(maps) == 1:
             return F.batch_norm(maps, None, None, training=True)

@@ -21,6 +21,7 @@ from dpl_core.plan.hardware import (
     Backbone,
     Hardware,
     backbone_named,
+    is_transformer,
 )
 from dpl_core.spec.settings import Size
 
@@ -55,7 +56,7 @@ def choose_for_a_cpu(pick: Chooser, work: Workload, hardware: Hardware) -> None:
     seconds = 60 * (pick("budget_minutes", usual, f"the usual limit for {hardware}") or usual)
     name = _cpu_backbone(pick, work, hardware, ENCODING * seconds)
     backbone = backbone_named(name)
-    if name.startswith("vit") and is_pretrained(pick):
+    if is_transformer(name) and is_pretrained(pick):
         tuned = pick("training.tuned", 0, "without a GPU, tuning the backbone costs far more than it gives")
     else:
         tuned = pick("training.tuned", 1, "only a pretrained ViT serves as it is")

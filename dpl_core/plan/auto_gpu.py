@@ -13,7 +13,16 @@ from dpl_core.plan.choices import (
     pick_steps,
     wanted_pixels,
 )
-from dpl_core.plan.hardware import BASE, LARGE, PATCH, SMALL, Backbone, Hardware, backbone_named
+from dpl_core.plan.hardware import (
+    BASE,
+    LARGE,
+    PATCH,
+    SMALL,
+    Backbone,
+    Hardware,
+    backbone_named,
+    is_transformer,
+)
 from dpl_core.spec.documents import look_up
 from dpl_core.spec.presets import VFM_UDA
 
@@ -82,7 +91,7 @@ def _choose_learning(pick: Chooser, work: Workload, backbone: str, batch: int) -
     else:
         pick("training.tuned", 1, "the published recipes tune the whole backbone")
     rate = float(f"{LEARNING_RATES[backbone_named(backbone)] * math.sqrt(batch / BATCH):.2g}")
-    if backbone.startswith("vit") and is_pretrained(pick):  # Any other network needs the usual, larger rate.
+    if is_transformer(backbone) and is_pretrained(pick):  # Any other network needs the usual, larger rate.
         pick("training.learning_rate", rate, f"{PUBLISHED}, by the root of the batch")
     for section, settings in VFM_UDA.items():
         named = (

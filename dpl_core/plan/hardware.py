@@ -25,6 +25,11 @@ LARGE = Backbone("vit_large_patch14_reg4_dinov2.lvd142m", 1024, 24)
 DECODER_OPERATIONS = 110_000  # For each pixel of a training crop, with its loading and loss.
 
 
+def is_transformer(backbone: str) -> bool:
+    """Whether it is a plain ViT. Hybrids such as `mobilevit` are used as a ResNet is."""
+    return backbone.startswith(("vit", "test_vit"))
+
+
 def backbone_named(name: str) -> Backbone:
     """A backbone that the job names itself is costed by the size in its name, or else as ViT-S."""
     return LARGE if "large" in name else BASE if "base" in name else SMALL

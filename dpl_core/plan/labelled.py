@@ -13,6 +13,7 @@ from dpl_core.plan.stages import CrossValidate, Fold, Label, Supervision, TrainS
 SOURCE_WEIGHT = 0.2  # Of the source's loss, beside 1 for that of the labelled target images.
 FEW_IMAGES = 20  # `steps.labelled` is for up to this many images.
 FOLDS = 2
+WARM_UP_SHARE = 1 / 7  # The most of these short stages that the job's own warm-up may take.
 
 
 def with_labelled_rounds(setup: Setup, adaptation: Adaptation, labels: TargetLabels) -> Adaptation:
@@ -28,7 +29,9 @@ def with_labelled_rounds(setup: Setup, adaptation: Adaptation, labels: TargetLab
 def labelled_only(setup: Setup, labels: TargetLabels) -> TrainSegmenter:
     """Returns the baseline that learns from these labels alone. It trains longer, since its head is new."""
     steps = 2 * (setup.method.steps.labelled + _steps(setup, labels))
-    return setup.segmenter("labelled-only", steps, start=setup.weights, source=(labels.images, labels))
+    return _briefly_warmed(
+        setup.segmenter("labelled-only", steps, start=setup.weights, source=(labels.images, labels))
+    )
 
 
 def _next_round(setup: Setup, adaptation: Adaptation, supervision: Supervision, self_trains: bool) -> Round:
@@ -66,7 +69,7 @@ def _cross_validation(setup: Setup, start: TrainSegmenter, labels: TargetLabels)
         unseen, name = usable[number::FOLDS], f"fold-{number + 1}"
         seen = labels.subset([index for index in usable if index not in unseen])
         model = _continued(setup, f"{name}/with-source", start, Supervision(seen.images, seen, SOURCE_WEIGHT))
-        model = replace(model, steps=setup.method.steps.labelled)
+        model = _briefly_warmed(replace(model, steps=setup.method.steps.labelled))
         alone = replace(model.without_source(), name=f"{name}/without-source")
         folds.append(Fold(model, alone, labels.subset(unseen)))
     return CrossValidate("cross-validation", tuple(folds))
@@ -83,7 +86,14 @@ def _continued(
     is_source_path = isinstance(supervision.images, Translate)
     steps = _steps(setup, supervision.labels)
     source = (setup.source if is_source_path else model.images, setup.labels)
-    return setup.segmenter(name, steps, start=model, source=source, target=target, supervision=supervision)
+    return _briefly_warmed(
+        setup.segmenter(name, steps, start=model, source=source, target=target, supervision=supervision)
+    )
+
+
+def _briefly_warmed(stage: TrainSegmenter) -> TrainSegmenter:
+    steps = min(stage.training.warmup_steps, int(WARM_UP_SHARE * stage.steps))
+    return replace(stage, training=stage.training.model_copy(update={"warmup_steps": steps}))
 
 
 def _steps(setup: Setup, labels: TargetLabels) -> int:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from dpl_core.data.check.job import JobData
 from dpl_core.data.formats.images import working_size
 from dpl_core.data.sets import Images
-from dpl_core.plan.hardware import FEWEST_PIXELS, PATCH, SMALL, backbone_named
+from dpl_core.plan.hardware import FEWEST_PIXELS, PATCH, SMALL, backbone_named, is_transformer
 from dpl_core.plan.setup import Setup
 from dpl_core.plan.stages import Alignment, Evaluate, Label, Predictor, Threshold, TimeModel, TrainSegmenter
 from dpl_core.plan.start import starting_point
@@ -27,7 +27,7 @@ EVERY_PIXEL = Threshold(0.0, None)
 class Student:
     job: Job  # The job with the student's network and settings in place of its own.
     labels: Label  # The teacher's masks of the target images.
-    unseen: range  # The indexes of those that the student does not learn from.
+    unseen: list[int]  # The indexes of those that the student does not learn from.
     model: TrainSegmenter
     timing: TimeModel
     evaluation: Evaluate | None
@@ -63,7 +63,9 @@ def plan_student(job: Job, data: JobData, setup: Setup, teacher: TrainSegmenter)
     if data.test:
         evaluation = Evaluate("student/test", (Predictor(model, sized(data.test.images)),), data.test)
     timing = TimeModel("student/timing", model, target.subset([0]))
-    return Student(own, labels, range(seen, count), model, timing, evaluation)
+    taught = data.labelled_target.images.digests if data.labelled_target else set()
+    unseen = [index for index in range(seen, count) if labels.images.files[index].digest not in taught]
+    return Student(own, labels, unseen, model, timing, evaluation)
 
 
 def student_job(job: Job) -> Job:
@@ -71,11 +73,11 @@ def student_job(job: Job) -> Job:
     assert job.student
     given, teacher = job.student, job.training
     backbone = given.backbone or _smaller_than(job.segmenter.backbone)
-    is_transformer, is_random = "vit" in backbone, not (job.segmenter.pretrained or given.weights)
+    is_vit, is_random = is_transformer(backbone), not (job.segmenter.pretrained or given.weights)
     tuned = given.tuned
     if tuned is None:
-        tuned = 0 if is_transformer and not teacher.tuned and not is_random else 1
-    size = given.size or (_fewer_pixels(job.size) if is_transformer else job.size)
+        tuned = 0 if is_vit and not teacher.tuned and not is_random else 1
+    size = given.size or (_fewer_pixels(job.size) if is_vit else job.size)
     source_size = job.source_size
     if source_size and size and job.size:
         source_size = working_size(
@@ -84,7 +86,7 @@ def student_job(job: Job) -> Job:
     steps = given.steps or min(
         MOST_STEPS, max(job.steps.round, job.steps.source + job.rounds * job.steps.round)
     )
-    rate, head_multiplier = (5e-5, 20) if is_transformer and not is_random else (3e-4, 10)
+    rate, head_multiplier = (5e-5, 20) if is_vit and not is_random else (3e-4, 10)
     training = Training(
         batch=teacher.batch,
         crop=(min(teacher.crop[0], MOST_CROP), min(teacher.crop[1], MOST_CROP)),
@@ -101,6 +103,7 @@ def student_job(job: Job) -> Job:
         backbone=backbone,
         pretrained=job.segmenter.pretrained,
         weights=given.weights,
+        windows=job.segmenter.windows and is_vit,
         head_width=min(64, job.segmenter.head_width),
     )
     return job.model_copy(
@@ -123,7 +126,7 @@ def student_job(job: Job) -> Job:
 def _smaller_than(teacher: str) -> str:
     if teacher.startswith("test_"):  # timm's toy networks, which `smoke` uses.
         return teacher
-    if teacher.startswith("vit") and backbone_named(teacher) is not SMALL:
+    if is_transformer(teacher) and backbone_named(teacher) is not SMALL:
         return SMALL.name
     return MOBILE_NET if teacher.startswith("resnet18") else RESNET
 

@@ -3,8 +3,10 @@
 import gc
 import logging
 import math
+import shutil
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 
 import torch
 
@@ -13,7 +15,7 @@ from dpl_core.plan.compile import Plan
 from dpl_core.plan.short import cost_group, short_plan
 from dpl_core.plan.stages import TrainSegmenter, TrainTranslator, is_training
 from dpl_core.spec.settings import Training, TranslatorSettings
-from dpl_core.store.keys import Stage
+from dpl_core.store.keys import Stage, with_inputs
 from dpl_core.store.stages import Store
 from dpl_core.tasks.context import Report
 from dpl_core.tasks.runner import run_stage
@@ -36,14 +38,18 @@ def dry_run(
         each.batch * math.prod(each.crop) < SMALL_BATCH_PIXELS for each in batches
     ):
         return lambda _: PLAIN
-    fits = {}
+    fits, wanted = {}, set(map(cost_group, missing))
+    short = [stage for stage in short_plan(plan, STEPS).stages if cost_group(stage) in wanted]
     with store.draft() if group.is_main else nullcontext(store.root) as scratch:
-        for stage in short_plan(plan, STEPS).stages:
+        for stage in with_inputs(short):
             announce(stage)
-            fit = find_fit(stage, Store(scratch), group.device) if group.is_main else PLAIN
-            fits[cost_group(stage)] = group.broadcast(
-                fit
-            )  # For each stage, so that no worker's wait times out.
+            fit = PLAIN
+            if group.is_main and (stage in short or not is_training(stage)):
+                fit = find_fit(stage, Store(scratch), group.device)
+            elif group.is_main:
+                _store_untrained(stage, Store(scratch), group.device)
+            # It is sent after each stage, so that no worker's wait for it times out.
+            fits[cost_group(stage)] = group.broadcast(fit)
             if fit != PLAIN:
                 logger.info("%s fits the GPU as %s", stage.name, fit)
 
@@ -67,6 +73,13 @@ def find_fit(stage: Stage, store: Store, device: torch.device, report: Report = 
                 raise
     _peak_memory(stage, store, device, leanest, report)
     return leanest
+
+
+def _store_untrained(stage: Stage, store: Store, device: torch.device) -> None:
+    """Stands in for a training that the job has finished, perhaps on a larger card than this one."""
+    assert isinstance(stage, TrainSegmenter | TrainTranslator)
+    run_stage(untrained := replace(stage, steps=0), store, ProcessGroup(device))
+    shutil.copytree(store.folder(untrained.key), store.folder(stage.key))
 
 
 def _peak_memory(stage: Stage, store: Store, device: torch.device, fit: Fit, report: Report) -> int:

@@ -1,7 +1,7 @@
 """Fits a batch into a GPU's memory, by activation checkpointing and gradient accumulation.
 
 Neither changes a stage's key. The first leaves the gradients as they are. So does the second, except that
-batch norm then takes its statistics from each part of the batch.
+statistics of the batch, such as batch norm's, are then taken from each part.
 """
 
 from collections.abc import Callable, Iterator

@@ -1,6 +1,7 @@
 """`python -m tests.gpu.simulated_run LIBRARY CAPABILITY FOLDER`: runs the folder's jobs on a simulated GPU.
 
-Each is paused once. The last has a CPU tensor planted in its loss. The error that this causes is printed.
+Each is paused once, and then the doctor's checks run.
+The last has a CPU tensor planted in its loss. The error that this causes is printed.
 """
 
 import sys
@@ -10,6 +11,7 @@ from pathlib import Path
 
 import torch
 
+from dpl_core.bench import doctor
 from dpl_core.errors import StoppedError
 from dpl_core.run import run_job, train_here
 from dpl_core.spec.documents import read_job
@@ -45,8 +47,9 @@ def main(library, capability, folder):
         dry_run.SMALL_BATCH_PIXELS = 0 if "dry-run" in file.name else 10**9
         with suppress(StoppedError):
             run(file, pause)
-        dry_run.SMALL_BATCH_PIXELS = 10**9
         run(file)
+    doctor.PRESETS["cuda"], doctor.FULL_SIZES["cuda"] = (), (64, 48)
+    assert [check for check in doctor.run_checks("cuda") if not check.ok] == []
     loss = segmenter_objective.segmentation_loss
     segmenter_objective.segmentation_loss = lambda logits, labels, *_, **__: loss(logits, labels.cpu())
     try:

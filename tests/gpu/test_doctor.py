@@ -1,10 +1,13 @@
 """`dpl doctor`, and what is said of a GPU that torch cannot use."""
 
+from itertools import count
+
 import pytest
 import torch
 
 from dpl_core import load_model
 from dpl_core.bench import doctor
+from dpl_core.tasks.train_segmenter import segmenter_spec
 from dpl_core.training.nvidia import gpu_problem
 from tests.helpers import dpl, scene_job, write_job
 
@@ -48,13 +51,16 @@ def test_a_sound_cpu_passes_and_wrong_arithmetic_does_not(monkeypatch, capsys):
     assert (sound.status, sound.json["ok"], len(sound.json["checks"])) == (0, True, 5)
     assert "s a step" in sound.json["checks"][-1]["detail"]
 
-    def with_a_fault(network, device):
+    built = count()
+
+    def with_a_fault(stage, store, group):
+        spec, segmenters, batches = segmenter_spec(stage, store, group)
         with torch.no_grad():
-            network.segmenter.head.classifier.weight.mul_(-3)
-        return network
+            segmenters[0].head.classifier.weight.mul_(-3 if next(built) % 2 else 1)
+        return spec, segmenters, batches
 
     monkeypatch.setitem(doctor.PRESETS, "other", ())
-    monkeypatch.setattr(doctor, "on_device", with_a_fault)
+    monkeypatch.setattr(doctor, "segmenter_spec", with_a_fault)
     failed = [check for check in doctor.run_checks("cpu") if not check.ok]
     assert [check.name for check in failed] == ["agreement on convolutions", "agreement on a transformer"]
     assert "Reinstall" in failed[0].detail

@@ -74,6 +74,14 @@ def test_the_rounds_on_a_gpu_are_parts_of_one_schedule(scenes):
     assert factors == [0.875, 0.625, 0.375, 0.125]
 
 
+def test_the_short_rounds_on_a_few_labels_get_past_their_warm_up(scenes, few_labels):
+    plan = plan_of(scene_job(scenes, preset="vfm-uda", labelled_target=few_labels))
+    short = [stage for stage in plan.stages if getattr(stage, "supervision", None)]
+    assert len(short) >= 2
+    for stage in short:
+        assert max(map(segmenter_schedule(stage.training, stage.steps), range(stage.steps))) > 0.8
+
+
 def test_auto_keeps_the_network_of_the_model_that_it_starts_from(scenes, finished):
     plan = plan_of(scene_job(scenes, preset="auto", segmenter={"weights": str(finished.folder.model)}))
     assert plan.timing.model.architecture == finished.plan.timing.model.architecture
