@@ -44,7 +44,10 @@ class People:
         with self._changing() as entries:
             if taken := _spelling(name, entries):
                 raise TakenNameError(f"'{taken}' has a token; to replace it, run `dpl token revoke {taken}`")
-            entries[name] = {"sha256": _hash(token), "created_at": f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"}
+            entries[name.lower()] = {
+                "sha256": _hash(token),
+                "created_at": f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}",
+            }
         return token
 
     def revoke(self, name: str) -> None:

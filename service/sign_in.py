@@ -92,7 +92,7 @@ class SignIn:
         return name if _same(signature, self._signature(name, expiry)) and int(expiry) > time.time() else None
 
     def _signature(self, name: str, expiry: str) -> str:
-        """It covers the hash of the person's token, so revoking that token ends the session."""
+        """Signs a session with the hash of the person's token, so that revoking the token ends it."""
         token_hash = name if name in (ADMIN, LINK) else self.people.hash_of(name)
         return self._hmac(f"session {name} {expiry} {token_hash}") if token_hash else ""
 

@@ -11,6 +11,7 @@ import torch
 
 from dpl_core.background import pipelined
 from dpl_core.data.check.survey import Progress, survey
+from dpl_core.data.formats.georeference import require_sidecars_inside
 from dpl_core.data.formats.images import size_of
 from dpl_core.data.formats.intensity import scaling_problem
 from dpl_core.data.formats.listing import Listing, Roots, list_pictures
@@ -67,6 +68,7 @@ def images_to_predict(images: Path, roots: Roots = None) -> Listing:
             faults.add(listing.folder / name, FileError(Fault.SAME_NAME, ", ".join(twins)))
     if problems := faults.problems():
         raise InputError(*problems)
+    require_sidecars_inside(listing, roots)
     return listing
 
 

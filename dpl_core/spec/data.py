@@ -75,8 +75,8 @@ class Data(Section):
     background: Name | None = None
     """The class, or `ignore`, of pixels that no shape covers.
     Default: the class named `background`, in any letter case and with any underscores."""
-    missing_labels: Annotated[Literal["error", "background"], AnyCase] = "error"
-    """`error` (default) or `background`, for an image that has no labels."""
+    missing_labels: Annotated[Literal["error", "background"] | None, AnyCase] = None
+    """`error` or `background`, for an image that has no labels. The default is `error`, except under YOLO."""
     bands: Bands | None = None
     """The three bands of the images to read as red, green and blue, or the one to read as grey, from 0.
     `labelled_target`, `validation` and `test` take the target's by default."""

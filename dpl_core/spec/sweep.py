@@ -82,8 +82,8 @@ class Sweep(Section):
     """The name of one of the papers' ablation tables."""
     search: Search | None = None
     """A search for the settings with the best `validation` score."""
-    priority: Priority = 0
-    """Higher starts first in the service's queue."""
+    priority: Priority | None = None
+    """Higher starts first in the service's queue. By default, the job's."""
     parallel: Annotated[int, Field(ge=1)] | None = None
     """The most trials at once. By default, as many as the cluster fits."""
 

@@ -72,7 +72,7 @@ def _rendered(service: Context, job: JobRow) -> bytes:
 
 
 def _file(service: Context, job: JobRow | Row[Any]) -> str:
-    """It is text, since making a `Path` for each job would take most of a list's time."""
+    """Returns the cached view's path, as text: a `Path` for each job would dominate a list's time."""
     return f"{service.jobs_folder}/{job.id}/.listed-{SHAPE}-{job.version}-{job.updated_at:.3f}.json"
 
 

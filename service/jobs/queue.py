@@ -18,7 +18,7 @@ MAX_NAMED = 3  # The most running jobs that a reason names.
 
 
 @dataclass(frozen=True)
-class Claim:
+class Reservation:
     """What one job holds of the cluster, or waits for."""
 
     job_id: str
@@ -32,13 +32,16 @@ class Claim:
 
 @dataclass
 class Decision:
-    starts: list[Claim] = field(default_factory=list)
+    starts: list[Reservation] = field(default_factory=list)
     reasons: dict[str, str] = field(default_factory=dict)  # What each other job waits for, by its id.
     passes: dict[str, int] = field(default_factory=dict)  # How often each job has now been passed, by its id.
 
 
 def decide(
-    waiting: Sequence[Claim], running: Sequence[Claim], nodes: Sequence[Node], last_turns: Mapping[str, float]
+    waiting: Sequence[Reservation],
+    running: Sequence[Reservation],
+    nodes: Sequence[Node],
+    last_turns: Mapping[str, float],
 ) -> Decision:
     """Goes through the queue once. `last_turns` says when a job of each person last started."""
     walk = _Walk(nodes, list(running), defaultdict(float, last_turns))
@@ -52,17 +55,17 @@ def decide(
 @dataclass
 class _Walk:
     nodes: Sequence[Node]
-    running: list[Claim]
+    running: list[Reservation]
     last_turns: dict[str, float]
-    higher: list[Claim] = field(default_factory=list)  # The waiting jobs of higher priorities.
+    higher: list[Reservation] = field(default_factory=list)  # The waiting jobs of higher priorities.
     decision: Decision = field(default_factory=Decision)
 
-    def through(self, equals: list[Claim]) -> None:
+    def through(self, equals: list[Reservation]) -> None:
         """Decides for the jobs of one priority, which come oldest first."""
-        lines: dict[str, deque[Claim]] = defaultdict(deque)
+        lines: dict[str, deque[Reservation]] = defaultdict(deque)
         for job in equals:
             lines[job.owner].append(job)
-        blocked: list[Claim] = []
+        blocked: list[Reservation] = []
         overdue, reserving = deque(filter(self._is_overdue, equals)), list(self.higher)
         while heads := [line[0] for line in lines.values() if line]:
             job = overdue.popleft() if overdue else min(heads, key=self._rank)
@@ -72,7 +75,7 @@ class _Walk:
                 blocked.append(job)
                 reserving += filter(self._reserves, [job])
                 continue
-            # Only these two count a pass. Else a person's 500 queued jobs would all fall due at once.
+            # Only the oldest and the first blocked job count as passed, or a long queue falls due at once.
             for passed in {each.job_id for each in (equals[0], *blocked[:1]) if each is not job}:
                 self.decision.passes[passed] += 1
             equals.remove(job)
@@ -85,19 +88,19 @@ class _Walk:
             self.last_turns[job.owner] = max(self.last_turns.values(), default=0) + 1
         self.higher += blocked
 
-    def _is_overdue(self, job: Claim) -> bool:
+    def _is_overdue(self, job: Reservation) -> bool:
         return self.decision.passes[job.job_id] >= MAX_PASSES
 
-    def _reserves(self, job: Claim) -> bool:
+    def _reserves(self, job: Reservation) -> bool:
         """Whether a blocked job keeps its room even against its equals."""
         return bool(job.delay) or self._is_overdue(job)
 
-    def _rank(self, job: Claim) -> tuple[float, ...]:
+    def _rank(self, job: Reservation) -> tuple[float, ...]:
         held = [each.placement.total() for each in self.running if each.owner == job.owner]
         gpus, cpus = (sum(total[kind] for total in held) for kind in ("GPU", "CPU"))
         return gpus, cpus, self.last_turns[job.owner], job.number
 
-    def _obstacle(self, job: Claim, reserving: Sequence[Claim]) -> str | None:
+    def _obstacle(self, job: Reservation, reserving: Sequence[Reservation]) -> str | None:
         """Says what the job lacks and who has it, or returns None if it can start."""
         if lacking := contention(job.placement, self.nodes, [each.placement for each in self.running]):
             return f"{lacking}; held by {_named(job, self.running)}"
@@ -108,7 +111,7 @@ class _Walk:
         return None
 
 
-def _named(job: Claim, running: Sequence[Claim]) -> str:
+def _named(job: Reservation, running: Sequence[Reservation]) -> str:
     """Names the running jobs, those on the job's own kind of device first."""
     holders = sorted(running, key=lambda each: each.placement.device != job.placement.device)
     names = ", ".join(f"{each.owner}'s job {each.job_id}" for each in holders[:MAX_NAMED])

@@ -20,7 +20,7 @@ from service.jobs.attempts import open_attempts, reservation_of
 from service.jobs.cluster import Cluster, Node, trouble
 from service.jobs.database import Database
 from service.jobs.placement import contention, place_job, shortfall
-from service.jobs.queue import Claim, decide
+from service.jobs.queue import Reservation, decide
 from service.jobs.tables import AttemptRow, JobRow, State
 from service.kinds import KINDS
 from service.settings import Settings
@@ -58,9 +58,9 @@ class Scheduler:
             raise
         nodes = self.settings.autoscaled_nodes() or alive
         running = [
-            Claim(each.job_id, each.job.owner, reservation_of(each, self.settings)) for each in attempts
+            Reservation(each.job_id, each.job.owner, reservation_of(each, self.settings)) for each in attempts
         ]
-        waiting = list(self._claims(queue, nodes, unfinished={attempt.job_id for attempt in attempts}))
+        waiting = list(self._wanted(queue, nodes, unfinished={attempt.job_id for attempt in attempts}))
         decision, jobs = decide(waiting, running, nodes, self._last_turns()), {job.id: job for job in queue}
         blocked = [job for job in queue if job.id in decision.reasons]
         for job in blocked:  # Waiting for one's turn has no limit.
@@ -68,15 +68,15 @@ class Scheduler:
         transitions.set_places(
             self.database, [(job, decision.reasons[job.id], decision.passes[job.id]) for job in blocked]
         )
-        for claim in decision.starts:
-            self._start(jobs[claim.job_id], claim.placement, nodes)
-        reservations = [claim.placement for claim in (*running, *waiting)]
+        for each in decision.starts:
+            self._start(jobs[each.job_id], each.placement, nodes)
+        reservations = [each.placement for each in (*running, *waiting)]
         for attempt in asking:
             self._answer_request(attempt, nodes, reservations)
 
-    def _claims(
+    def _wanted(
         self, queue: Sequence[JobRow], nodes: Sequence[Node], unfinished: set[str]
-    ) -> Iterator[Claim]:
+    ) -> Iterator[Reservation]:
         """Yields the jobs that wait only for their turn, and tells the others what else they wait for."""
         for job in queue:
             placement = place_job(job, nodes)
@@ -85,7 +85,7 @@ class Scheduler:
             elif job.id in unfinished:
                 self._wait(job, "its previous attempt to stop")
             else:
-                yield Claim(
+                yield Reservation(
                     job.id, job.owner, placement, job.priority, job.number, job.passes, self._retry_delay(job)
                 )
 

@@ -70,7 +70,8 @@ def create(
             raise
     with database() as session:
         earlier = session.scalars(select(JobRow).where(JobRow.idempotency_key == idempotency_key)).one()
-    if (earlier.kind, earlier.document) != (kind, document):
+    # An earlier version stored the same request with fewer defaults filled in.
+    if earlier.kind != kind or KINDS[kind].validated(earlier.document) != document:
         raise ConflictError(
             f"Idempotency-Key was used for another document, in {earlier.kind} {earlier.id}; use a new key"
         )
@@ -79,7 +80,8 @@ def create(
 
 def _priority(document: dict[str, Any]) -> int:
     """A sweep without a priority of its own takes its job's."""
-    given = document.get("priority") or document.get("job", {}).get("priority")
+    if (given := document.get("priority")) is None:
+        given = document.get("job", {}).get("priority")
     return TypeAdapter(Priority).validate_python(given) if given else 0
 
 

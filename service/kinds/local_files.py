@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from dpl_core.data.check.prediction import model_files
-from dpl_core.data.formats.labels import find_labels
+from dpl_core.data.formats.labels import find_labels, may_hold_labels
 from dpl_core.data.formats.layouts import Places, in_split, locate
 from dpl_core.data.formats.listing import Listing, list_all, list_pictures, split_glob
 from dpl_core.errors import InputError
@@ -65,7 +65,11 @@ def _files_of_block(data: Data, *, labelled: bool) -> Iterator[Path]:
     if is_local(places.images) or (has_root and not data.images):
         images = list_pictures(places.images)
     if labelled and places.labels and (is_local(places.labels) or (has_root and not data.labels)):
-        _, masks = find_labels(places.labels, list_all(places.labels, None), images, None)
+        found = list_all(places.labels, None)
+        if found.names and not images.names:  # Only the images would tell whether those pictures are masks.
+            masks = Listing(found.folder, [*found.names, *filter(may_hold_labels, found.others)])
+        else:
+            _, masks = find_labels(places.labels, found, images, None)
     if images.names:
         images, masks = in_split(places, images, masks, None)
     yield from _paths(images)

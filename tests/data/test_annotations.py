@@ -327,3 +327,41 @@ def test_the_docs_describe_each_key_as_the_schema_does():
     assert rows == {
         key: " ".join(field.description.split()) for key, field in TargetData.model_fields.items()
     }
+
+
+@every_export
+def test_images_without_shapes_are_counted_and_are_no_audit_labels(job, tmp_path, export):
+    labels = export(tmp_path, DRAWING)
+    target = {
+        "images": str(tmp_path / "images"),
+        "audit_labels": labels["labels"],
+        "table": labels.get("table"),
+    }
+    checked = check_job(job(labels, target=target))
+    assert (
+        "source: 1 images (such as b.png) have no labels, and are all background"
+        in checked.findings()["notes"]
+    )
+    assert [file.name for file in checked.data().audit.images.files] == ["a.png"]
+
+
+def test_roboflows_unused_category_under_a_real_name_maps_nothing_else(job, tmp_path):
+    document = coco_document(DRAWING)
+    document["categories"].append({"id": 0, "name": "box"})
+    labels = {"labels": write(tmp_path / "instances.json", json.dumps(document))}
+    assert (masks_of(job(labels | {"mapping": {"0": "ignore"}}))["a.png"] == A).all()
+
+
+@pytest.mark.parametrize(("classes", "value"), [(CLASSES, 1), (["disc", "background"], 255)])
+def test_masks_whose_name_and_value_give_different_classes_raise_a_question(job, tmp_path, classes, value):
+    for stem in "ab":
+        save(tmp_path / f"labels/{stem}_disc.png", np.uint8(value) * (A == 2))
+    labels = {"labels": str(tmp_path / "labels")}
+    assert "named after 'disc'" in problem_of(job(labels, classes))
+    by_name = masks_of(job(labels | {"background": "background" if value == 255 else CLASSES[0]}, classes))
+    assert ((by_name["a.png"] == classes.index("disc")) == (A == 2)).all()
+
+
+def test_yolo_can_be_told_that_an_image_without_a_file_is_an_error(job, tmp_path):
+    labels = as_yolo(tmp_path, {"a.png": DRAWING["a.png"]})
+    assert "with no mask" in problem_of(job(labels | {"missing_labels": "error"}))

@@ -7,15 +7,17 @@ from dataclasses import replace
 import pytest
 
 from service.jobs import queue
-from service.jobs.queue import MAX_PASSES, Claim, decide
+from service.jobs.queue import MAX_PASSES, Reservation, decide
 from workers.attempt import Placement
 
 GPUS = 4
 NODES = [{"CPU": GPUS, "GPU": GPUS}]
 
 
-def claim(number, owner="lab-a", gpus=1, **details):
-    return Claim(str(number), owner, Placement(device="cuda", workers=gpus, cpus=1), number=number, **details)
+def reservation(number, owner="lab-a", gpus=1, **details):
+    return Reservation(
+        str(number), owner, Placement(device="cuda", workers=gpus, cpus=1), number=number, **details
+    )
 
 
 def started(waiting, running=(), last_turns=None):
@@ -23,15 +25,21 @@ def started(waiting, running=(), last_turns=None):
 
 
 def test_priority_goes_first_then_who_holds_least_then_whose_turn_it_is_then_age():
-    waiting = [claim(1), claim(2), claim(3, "lab-b"), claim(4, "lab-b"), claim(5, priority=1)]
+    waiting = [
+        reservation(1),
+        reservation(2),
+        reservation(3, "lab-b"),
+        reservation(4, "lab-b"),
+        reservation(5, priority=1),
+    ]
     assert started(waiting) == [5, 3, 1, 4]
-    assert started(waiting[:4], [claim(0, gpus=2)]) == [3, 4]
-    whole = [claim(1, gpus=GPUS), claim(2, "lab-b", gpus=GPUS)]
+    assert started(waiting[:4], [reservation(0, gpus=2)]) == [3, 4]
+    whole = [reservation(1, gpus=GPUS), reservation(2, "lab-b", gpus=GPUS)]
     assert [started(whole), started(whole, last_turns={"lab-a": 7})] == [[1], [2]]
 
 
 def test_a_job_that_fits_passes_an_equal_until_that_is_overdue_and_never_a_higher_one():
-    large, small, running = claim(1, gpus=GPUS), claim(2), [claim(0, "lab-b")]
+    large, small, running = reservation(1, gpus=GPUS), reservation(2), [reservation(0, "lab-b")]
     decision = decide([large, small], running, NODES, {})
     assert (decision.starts, decision.passes["1"]) == ([small], 1)
     assert decision.reasons["1"] == "4 GPU(s); earlier jobs leave 3 of 4 free; held by lab-b's job 0"
@@ -44,7 +52,7 @@ def test_a_job_that_fits_passes_an_equal_until_that_is_overdue_and_never_a_highe
 
 
 def test_a_job_that_waits_to_be_retried_keeps_its_room():
-    assert started([claim(1, gpus=3, delay="try 3"), claim(2, gpus=2), claim(3)]) == [3]
+    assert started([reservation(1, gpus=3, delay="try 3"), reservation(2, gpus=2), reservation(3)]) == [3]
 
 
 def simulate(seed, arrivals, ticks=400):
@@ -53,7 +61,7 @@ def simulate(seed, arrivals, ticks=400):
     for tick in range(ticks):
         ends = {job: end for job, end in ends.items() if end > tick}
         for details in arrivals(chance, tick, waiting):
-            waiting.append(claim(count := count + 1, **details))
+            waiting.append(reservation(count := count + 1, **details))
         decision = decide(waiting, list(ends), NODES, last_turns)
         yield list(waiting), list(ends), decision
         for job in decision.starts:

@@ -135,7 +135,7 @@ def survey(
         if masks:
             tally = _choose_legend(found, data, places, masks, binary, roots)
             pairs = _pair(found, data, images, masks, faults, is_partial)
-        _read_all(found, data, pairs, faults, tally, thumbnails, progress)
+        _read_all(found, data, pairs, faults, tally, thumbnails, is_partial, progress)
         if tally:
             found.pixels = class_pixels(tally.pixels, tally.uncovered, found.legend, len(found.classes))
             found.palettes = tally.palettes
@@ -219,15 +219,12 @@ def _pair(
     found.notes += notes
     unlabelled = [name for name, origin in origins.items() if not origin.files]
     # YOLO's tools write no file for an image without objects. If none has one, the names are at fault.
-    is_background = data.missing_labels == "background" or (found.format == "YOLO" and not is_partial)
+    usual = "background" if found.format == "YOLO" and not is_partial else "error"
+    is_background = (data.missing_labels or usual) == "background"
     if not is_background or len(unlabelled) == len(origins):
         for name in unlabelled:
             faults.add(images.folder / name, FileError(Fault.NO_MASK))
             del origins[name]
-    elif unlabelled:
-        found.notes.append(
-            f"{len(unlabelled):,} images (such as {unlabelled[0]}) have no labels, and are all background"
-        )
     # Unpaired images are read too, so that one check shows every problem.
     return [(name, origins.get(name)) for name in images.names if name in origins or not data.skip_invalid]
 
@@ -239,13 +236,18 @@ def _read_all(
     faults: Faults,
     tally: ValueTally | None,
     thumbnails: bool,
+    is_partial: bool,
     progress: Progress,
 ) -> None:
-    resized, fewer_bands = 0, []
+    resized, fewer_bands, blank = 0, [], []
     samples = pipelined(lambda pair: _read(found, data, *pair, thumbnails), pairs)
     for done, sample in enumerate(samples, start=1):
         progress(done, len(pairs))
         image, mask, errors = sample.image, sample.mask, sample.errors
+        # CVAT lists every frame of a task, so an image without shapes may be one that nobody has labelled.
+        is_blank = bool(sample.content and sample.content.uncovered == sample.content.stored.size)
+        if is_blank and is_partial:
+            continue
         if tally and mask and sample.content and not (errors and data.skip_invalid):
             try:
                 tally.add(found.mask_folder / mask.name, sample.content)
@@ -259,7 +261,12 @@ def _read_all(
             found.ranges += [sample.sample_range] if sample.sample_range else []
             found.thumbnails += [sample.thumbnail] if thumbnails else []
             fewer_bands += [image.name] if sample.drops_bands else []
+            blank += [image.name] if is_blank else []
             resized += bool(mask and mask.size != image.size)
+    if blank:
+        found.notes.append(
+            f"{len(blank):,} images (such as {blank[0]}) have no labels, and are all background"
+        )
     if resized:
         found.notes.append(f"{resized:,} masks differ in size from their images, and are resized to fit")
     if fewer_bands:

@@ -12,6 +12,7 @@ from dpl_core.data.formats.masks import BLACK, WHITE, Drawn, Legend, Mask, read_
 from dpl_core.data.formats.pairing import Matches, Origin, by_stem, splits, stem_of
 from dpl_core.data.formats.problems import Fault, Faults, FileError
 from dpl_core.data.formats.shapes import Patch, Shape, Size, paint
+from dpl_core.errors import InputError
 from dpl_core.limits import IGNORE
 
 _ON_OR_OFF = dict.fromkeys(BLACK, 0) | dict.fromkeys([*WHITE, "1"], 1)
@@ -43,7 +44,15 @@ def are_meant(images: Listing, masks: Listing, legend: Legend, classes: int, is_
     if is_hinted:
         return True
     if len(set(values.values())) == 1:
-        return classes > 2 and set(held.values()) <= WHITE
+        if classes > 2 and set(held.values()) <= WHITE:
+            return True
+        [label], shown = set(values.values()), {"1" if value in WHITE else value for value in held.values()}
+        if len(shown) == 1 and shown != {str(legend.indexes[label])}:
+            raise InputError(
+                f"the masks are named after '{label}', but their value is that of another class. Set "
+                "'background' to read them by their names, or give a 'mapping' of their values."
+            )
+        return False
     return any(value != str(legend.indexes[values[name]]) for name, value in held.items())
 
 

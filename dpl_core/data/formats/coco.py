@@ -50,6 +50,10 @@ def parse(content: bytes) -> Shared:
         raise FileError(Fault.UNREADABLE, f"COCO's key {error} is missing") from None
     except (TypeError, AttributeError):
         raise FileError(Fault.UNREADABLE, "its images, categories or annotations are not COCO's") from None
+    # Roboflow adds an unused category 0, often under a real one's name, which a mapping must not reach by it.
+    used = {each.category for entry in by_id.values() for each in entry.shapes}
+    taken = {names[key].casefold() for key in used & names.keys()}
+    names = {key: name for key, name in names.items() if key in used or name.casefold() not in taken}
     return Shared(dict(entries), names, len(orphans))
 
 

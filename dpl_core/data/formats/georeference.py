@@ -11,7 +11,7 @@ from tifffile import TiffFile
 
 from dpl_core.data.formats.bands import alpha_holds_data
 from dpl_core.data.formats.decoding import as_file_errors
-from dpl_core.data.formats.listing import extension
+from dpl_core.data.formats.listing import Listing, Roots, extension, require_inside
 from dpl_core.data.formats.raster import Raster
 from dpl_core.limits import MAX_DOCUMENT_BYTES
 from dpl_core.store.downloads import on_disk
@@ -35,6 +35,14 @@ def geo_tags(image: Path) -> Tags:
         return {}
     system = _system(_element(auxiliary, "SRS")) or _among(own, _SYSTEM) or _system(_beside(image, ".prj"))
     return place | system
+
+
+def require_sidecars_inside(images: Listing, roots: Roots) -> None:
+    """Refuses a world file, `.prj` or `.aux.xml` beside the images that links out of the data roots."""
+    for folder in {(images.folder / name).parent for name in images.names} if roots is not None else ():
+        for path in folder.iterdir():
+            if extension(path.name).endswith(("w", ".wld", ".prj", ".xml")):
+                require_inside(path, roots)
 
 
 def as_extratags(tags: Tags) -> list[tuple[int, str, int, Any, bool]]:

@@ -80,7 +80,7 @@ def find_labels(path: Path, found: Listing, images: Listing, roots: Roots) -> tu
     """
     if found.names and images.without(found).names:
         return "masks", found
-    texts = [name for name in found.others if extension(name) in _TEXTS]
+    texts = list(filter(may_hold_labels, found.others))
     for name in texts:
         require_inside(found.folder / name, roots)
     for title, each in FORMATS.items():
@@ -96,6 +96,10 @@ def find_labels(path: Path, found: Listing, images: Listing, roots: Roots) -> tu
         first = found.folder / (texts or found.others)[0]
         raise InputError(f"{first} is in no format of labels that is read. Give {_READ}, unpacked.")
     return "masks", with_pictures(found, path)
+
+
+def may_hold_labels(name: str) -> bool:
+    return extension(name) in _TEXTS
 
 
 def _files_of(label_format: LabelFormat, folder: Path, texts: list[str], images: Listing) -> list[str]:

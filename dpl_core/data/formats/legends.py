@@ -68,7 +68,10 @@ def legend_by_name(data: Data, classes: tuple[str, ...], labels: dict[str, str])
         if (index := exact.get(plain(name))) is None:
             continue
         if key in labels and key not in names:
-            by_id[plain(labels[key])] = index
+            if by_id.setdefault(plain(labels[key]), index) != index:
+                raise InputError(
+                    f"mapping: two ids are named '{labels[key]}', and get different classes; rename one"
+                )
         else:
             by_name[plain(key)] = index
             by_id |= {unnamed(key): index} if key.isdecimal() and key not in labels else {}
