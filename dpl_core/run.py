@@ -18,7 +18,7 @@ from dpl_core.data.check.job import CheckProgress, JobData
 from dpl_core.data.check.manifest import fixed_data
 from dpl_core.data.formats.listing import Roots
 from dpl_core.errors import InputError
-from dpl_core.networks.weights import require_fitting_weights, require_usable_student
+from dpl_core.networks.weights import require_fitting_weights
 from dpl_core.plan.compile import Plan, compile_plan
 from dpl_core.plan.costs import share_stored
 from dpl_core.plan.hardware import Hardware
@@ -173,8 +173,6 @@ def plan_job(
     if choices:
         folder.events.append("settled", settings=plan.job.given_settings(), choices=choices)
     require_fitting_weights(plan.job)
-    if plan.student:
-        require_usable_student(plan.student.job)
     folder.path.mkdir(parents=True, exist_ok=True)
     pin(store, folder.path, plan.stages)
     folder.events.append("planned", stages=len(plan.stages), cached=sum(map(store.has, plan.stages)))

@@ -24,7 +24,7 @@ def model_folder(name: str | Path, settings: Settings) -> Path:
     job_id = model.parent.name
     if not (folder := settings.job_folder(job_id)).path.exists():
         raise InputError(
-            f"{name}: no job {job_id} has run in {settings.home}; `dpl jobs` lists the jobs and their states"
+            f"{name}: {settings.home} has no outputs of a job {job_id}; `dpl jobs` lists the jobs"
         )
     if not folder.result.exists():
         raise InputError(

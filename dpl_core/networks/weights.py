@@ -19,6 +19,7 @@ from dpl_core.networks.segmenter import Segmenter
 from dpl_core.plan.hardware import BASE, LARGE, SMALL
 from dpl_core.plan.stages import HubWeights, InitialWeights, ModelWeights
 from dpl_core.plan.start import starting_point
+from dpl_core.plan.student import student_job
 from dpl_core.spec.architecture import Architecture
 from dpl_core.spec.job import Job
 from dpl_core.store.downloads import on_disk
@@ -97,10 +98,12 @@ def new_segmenter(architecture: Architecture, weights: InitialWeights) -> Segmen
 
 
 def require_fitting_weights(job: Job) -> None:
-    """Refuses a file under `segmenter.weights` that does not hold the whole of the job's backbone.
+    """Refuses a file under `segmenter.weights` that lacks a part of the backbone, or an unusable student.
 
     Until `auto` has chosen the backbone, the file may be of any that it could choose.
     """
+    if job.student:
+        _require_usable_student(student_job(job))
     if not (job.segmenter.weights and job.segmenter.weights.is_file()):
         return
     architecture, weights = starting_point(job)
@@ -115,10 +118,10 @@ def require_fitting_weights(job: Job) -> None:
     raise refusals[0]
 
 
-def require_usable_student(student_job: Job) -> None:
+def _require_usable_student(own: Job) -> None:
     """Refuses a student's backbone or weights now, and not once its teacher has trained."""
     try:
-        architecture, weights = starting_point(student_job)
+        architecture, weights = starting_point(own)
         new_segmenter(architecture, None if isinstance(weights, HubWeights) else weights)
     except InputError as error:
         raise InputError(*(problem.replace("segmenter.", "student.") for problem in error.problems)) from None

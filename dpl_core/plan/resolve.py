@@ -68,5 +68,5 @@ def _note_on_trained_weights(job: Job) -> list[str]:
         return []
     return [
         "segmenter.weights: the source-only models start from this trained model too, so they keep whatever "
-        "it has learnt of the target. The gains are those of this job alone."
+        f"it has learnt of the target, and the gains are those of this job alone. The model is {weights}"
     ]

@@ -6,6 +6,7 @@ from typing import Any
 from dpl_core.report.scores import Result
 
 TICKS = 4
+TICK_STEPS = (1, 2, 5, 10, 20, 25)
 
 
 def gain_chart(result: Result) -> dict[str, Any] | None:
@@ -33,8 +34,8 @@ def rounds_chart(result: Result) -> dict[str, Any] | None:
     lines = {name: [entry[name]["miou"] for entry in rounds] for name in names}
     levels = {name: result["scores"][name]["miou"] for name in result["gains"] if name != "source_only"}
     values = [*levels.values(), *(value for line in lines.values() for value in line)]
-    low = math.floor(min(values))
-    step = max(1, math.ceil((max(values) - low) / TICKS))
+    step = next(each for each in TICK_STEPS if max(values) <= (min(values) // each + TICKS) * each)
+    low = math.floor(min(values) / step) * step
 
     def down(value: float) -> float:
         return round(100 - 100 * (value - low) / (TICKS * step), 2)

@@ -90,7 +90,7 @@ def _data_sets(plan: Plan) -> list[dict[str, Any]]:
     return [
         {
             "role": role,
-            "path": block.images or block.root,
+            "paths": list(filter(None, [block.images or block.root, block.labels])),
             "images": len(images[role]),
             "digest": images[role].digest,
         }

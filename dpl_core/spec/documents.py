@@ -99,6 +99,10 @@ def _parse(content: bytes, *, is_json: bool) -> Any:
     except (yaml.reader.ReaderError, UnicodeError):
         raise InputError("the document is not UTF-8 text; save it as UTF-8") from None
     except (yaml.YAMLError, ValueError) as error:
+        if "\N{NO-BREAK SPACE}".encode() in content:
+            raise InputError(
+                "the document has no-break spaces, as from a web page; use plain spaces"
+            ) from None
         raise InputError(f"the document is not valid {'JSON' if is_json else 'YAML'}: {error}") from None
 
 
@@ -188,6 +192,8 @@ def absolute(text: str, folder: Path) -> str:
 def resolve_job(document: Document) -> Job:
     if "job" in document:
         raise InputError("'job' is a sweep's key; send a sweep with `dpl sweep`, or to /v1/sweeps")
+    if "model" in document and "images" in document:
+        raise InputError("'model' and 'images' are a prediction's keys; send one with `dpl submit`")
     preset = str(document.get("preset") or "auto").strip().lower()
     if preset not in PRESETS:
         raise InputError(f"preset: there is no '{preset}'; use one of {', '.join(PRESETS)}")
@@ -210,7 +216,9 @@ def _problem(detail: Mapping[str, Any]) -> str:
     place, message = detail["loc"], detail["msg"].removeprefix("Value error, ")
     if detail["type"] == "extra_forbidden":
         place, message = place[:-1], f"unknown key '{place[-1]}': {detail['input']}"
-    message = {"missing": "this is required", "model_type": "give a set of keys here"}.get(
-        detail["type"], message
-    )
+    message = {
+        "missing": "this is required",
+        "tuple_type": "give a list in brackets, such as [a, b]",
+        "model_type": "give a set of keys here",
+    }.get(detail["type"], message)
     return f"{'.'.join(map(str, place))}: {message}" if place else message

@@ -62,6 +62,7 @@ async def require_token(service: Service, request: Request, given: Bearer) -> st
             "send 'Authorization: Bearer TOKEN', with the server's DPL_TOKEN or DPL_HOME/token, "
             "or with a token from `dpl token create` that has not been revoked"
         )
+        detail = "the token is wrong, or has been revoked; " * bool(given) + detail
         raise HTTPException(401, detail, headers={"WWW-Authenticate": "Bearer"})
     return person
 

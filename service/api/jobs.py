@@ -72,7 +72,7 @@ def delete_job(service: Service, job: OwnJob) -> None:
     if dependent := _job_starting_from(service, job):
         raise ConflictError(
             f"{dependent.kind} {dependent.id} is {dependent.state}, and starts from a model of {job.id}; "
-            f"let it end, or have {dependent.owner} or the administrator cancel it, first"
+            f"let it end first, or have its owner, {dependent.owner}, cancel it"
         )
     transitions.delete(service.database, job.id)
 

@@ -21,7 +21,7 @@ def check(job: JobFile, overrides: Overrides = None, as_json: AsJson = False) ->
     """Read every file of a job, and report all problems at once."""
     try:
         checked = check_with_progress(local_job(job, overrides or []))
-        if checked.job.segmenter.weights and checked.surveys:
+        if (checked.job.segmenter.weights or checked.job.student) and checked.surveys:
             checked = _with_weights_checked(checked)
         findings = checked.findings()
     except InputError as error:
@@ -107,7 +107,7 @@ def check_with_progress(job: "Job") -> "Check":
 
 
 def _with_weights_checked(checked: "Check") -> "Check":
-    """Adds any problem of the weights file. That needs torch, which takes seconds to import."""
+    """Adds any problem of the weights or the student. That needs torch, which takes seconds to import."""
     from dpl_core.networks.weights import require_fitting_weights
 
     try:

@@ -39,6 +39,10 @@ def plan(
     checked, store = check_with_progress(local_job(job, overrides or [])), load_settings().store
     hardware = partial(planned_hardware, checked.job.resources)
     compiled, choices = resolve_plan(checked.job, checked.data(), hardware)
+    if compiled.student:
+        from dpl_core.networks.weights import require_fitting_weights
+
+        require_fitting_weights(compiled.job)
     costs = None if estimate is False else _estimate(compiled, store, started, insist=bool(estimate))
     report(describe_plan(compiled, choices, store, costs), as_json, show_plan)
 

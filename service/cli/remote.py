@@ -180,7 +180,8 @@ def _show_jobs(page: Document) -> None:
         submitted = datetime.fromisoformat(job["created_at"]).astimezone().strftime("%Y-%m-%d %H:%M")
         miou = f"{scores['adapted']['miou']:.1f}" if scores else ""
         behind = "not all in MLflow; see `dpl status`" if job["mlflow"]["error"] else ""
-        remarks = "; ".join(filter(None, [_activity(job), behind]))
+        activity = job["error"]["message"].partition("\n")[0][:80] if job["error"] else _activity(job)
+        remarks = "; ".join(filter(None, [activity, behind]))
         return [job["id"], job["name"], job["owner"], job["state"], submitted, miou, remarks]
 
     print_table(["Id", "Name", "Owner", "State", "Submitted", "mIoU", "Progress"], map(row, page["items"]))

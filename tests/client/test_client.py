@@ -190,7 +190,7 @@ def test_a_model_that_is_not_there_is_explained(api, context, succeeded, scenes,
     context.settings.job_folder(running).events.append("planned")
     outside = shutil.copytree(context.settings.job_folder(succeeded).model, tmp_path / "model")
     for model, mention in {
-        f"job:{'0' * 12}": "no job 000000000000 has run",
+        f"job:{'0' * 12}": "no outputs of a job 000000000000",
         f"job:{running}": "has not succeeded",
         f"job:{succeeded}/student": "with 'student: true'",
         f"job:{succeeded}/../{running}": "write job:ID",

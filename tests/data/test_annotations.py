@@ -365,3 +365,9 @@ def test_masks_whose_name_and_value_give_different_classes_raise_a_question(job,
 def test_yolo_can_be_told_that_an_image_without_a_file_is_an_error(job, tmp_path):
     labels = as_yolo(tmp_path, {"a.png": DRAWING["a.png"]})
     assert "with no mask" in problem_of(job(labels | {"missing_labels": "error"}))
+
+
+def test_roboflows_layout_finds_its_coco_file(job, tmp_path):
+    (tmp_path / "images").rename(tmp_path / "train")
+    write(tmp_path / "train/_annotations.coco.json", json.dumps(coco_document(DRAWING)))
+    assert (masks_of(job({"images": None, "layout": "roboflow", "root": str(tmp_path)}))["a.png"] == A).all()

@@ -96,7 +96,7 @@ def require_one_device(operator, args, kwargs):
 def attention(queries, keys, values, **_):
     """torch would ask the card which of its fused kernels to use."""
     scores = queries @ keys.transpose(-1, -2) / queries.shape[-1] ** 0.5
-    return scores.softmax(-1).to(values.dtype) @ values
+    return scores.float().softmax(-1).to(values.dtype) @ values
 
 
 def build_stand_in(folder):

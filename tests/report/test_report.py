@@ -1,8 +1,11 @@
 import csv
 import shutil
 
+import numpy as np
+import psutil
 import pytest
 
+from dpl_core.report.charts import gain_chart, rounds_chart
 from dpl_core.report.verdict import verdict
 from tests.helpers import (
     copy_of_store,
@@ -185,3 +188,21 @@ def test_to_label_names_the_target_images_that_could_join_labelled_target(finish
     run = finish(scene_job(scenes, recipe="self_training", rounds=0, target=target, **blocks), tmp_path)
     assert sorted(run.result["to_label"]) == ["day 1/0003.png", "day 1/<b>.png"]
     assert "<li><bdi>day 1/&lt;b&gt;.png" in run.folder.report.read_text()
+
+
+def test_the_report_says_where_it_came_from_and_charts_its_scores(finished, scenes):
+    page, result = finished.folder.report.read_text(), finished.result
+    assert f"by <bdi>{psutil.Process().username()}</bdi>" in page
+    assert (str(scenes / "test/labels") in page, finished.plan.data.target.digest[:12] in page) == (
+        True,
+        True,
+    )
+    gains, rounds = gain_chart(result), rounds_chart(result)
+    rival = result["scores"][gains["rival"]]
+    assert rival["miou"] == max(result["scores"][name]["miou"] for name in result["gains"])
+    for bar in gains["bars"]:
+        assert bar["gain"] == result["scores"]["adapted"]["iou"][bar["name"]] - rival["iou"][bar["name"]]
+        assert bar["left"] + (bar["width"] if bar["gain"] < 0 else 0) == pytest.approx(gains["zero"])
+    values, heights = zip(*reversed(rounds["ticks"].items()), strict=True)
+    drawn = np.interp([y for _, y in rounds["lines"]["target_path"]], heights, values)
+    assert drawn == pytest.approx([entry["target_path"]["miou"] for entry in result["rounds"]], abs=0.05)

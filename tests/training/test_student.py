@@ -110,7 +110,10 @@ def test_it_learns_from_labelled_target_images_too(scenes, few_labels, tmp_path)
     assert run.plan.student.model.supervision.labels.digest == run.plan.data.labelled_target.digest
 
 
-def test_a_misspelt_backbone_is_refused_before_any_training(scenes, tmp_path):
+def test_a_misspelt_backbone_is_refused_before_any_training(scenes, tmp_path, capsys):
+    file = write_job(tmp_path, scene_job(scenes, student={"backbone": "resnet_18"}))
+    for command in ("check", "plan"):
+        assert dpl(capsys, command, file, "--json").json["problems"][0].startswith("student.backbone")
     with pytest.raises(InputError, match=r"student\.backbone: timm has no 'resnet_18'; try resnet18"):
         finish(scene_job(scenes, student={"backbone": "resnet_18"}), tmp_path)
     assert not (tmp_path / "store/stages").exists()

@@ -133,6 +133,9 @@ def _cvat(root: Path, split: str | None) -> Places:
 
 def _roboflow(root: Path, split: str | None) -> Places:
     found = [table.parent for table in (*root.glob("*/_classes.csv"), *root.glob("_classes.csv"))]
+    if not found and (coco := [*root.glob("*/_annotations.coco.json"), *root.glob("_annotations.coco.json")]):
+        folder = _choose_split(split, [file.parent for file in coco], root)
+        return Places(folder, folder / "_annotations.coco.json")
     folder = _choose_split(split, found, root / "<split>" / "_classes.csv")
     return Places(folder, folder / "*_mask.png", table=folder / "_classes.csv", mask_suffix="_mask.png")
 

@@ -51,7 +51,7 @@ def require_inside(path: Path, roots: Roots) -> None:
     if not any(real.is_relative_to(root) for root in roots if isinstance(root, BucketPath) == is_remote):
         raise InputError(
             f"{path} is outside the data roots ({', '.join(map(str, roots))}); "
-            "move the data, or start the service with another --data-root"
+            "send it with --upload, move it there, or start the service with another --data-root"
         )
 
 
