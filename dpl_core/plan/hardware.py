@@ -60,7 +60,7 @@ class Hardware:
     def _rate(self) -> float:
         """Returns operations a second. The CPU's were measured on two cores; the GPUs' are low guesses."""
         if self.device == "cpu":
-            each = (150e9 if self.mixed_precision else 55e9) * min(self.cores, 32) ** 0.9
+            each = (270e9 if self.mixed_precision else 55e9) * min(self.cores, 32) ** 0.9
         elif self.device == "cuda":
             each = 5e12 if not self.mixed_precision else 150e12 if self.memory_gb >= 38 else 30e12
         else:

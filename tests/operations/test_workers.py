@@ -48,7 +48,8 @@ def test_the_paths_of_a_round_train_side_by_side_and_end_as_they_do_in_turn(serv
     }
     assert len(times["stage_started"]) == 2
     assert max(times["stage_started"]) < min(times["stage_finished"])
-    assert len({event["pid"] for event in service.events(job_id, "worker_started")}) == 3
+    # One worker before the round, one for each path, and one for the stages after it.
+    assert len({event["pid"] for event in service.events(job_id, "worker_started")}) == 4
     with one_thread():
         assert weights == weight_digests(finish(document, tmp_path).folder.model)
 
