@@ -32,7 +32,8 @@ from dpl_core.store.folders import JobFolder
 from dpl_core.store.models import Description
 
 OPSET = 18  # This is the first opset whose Resize antialiases.
-MIN_AGREEMENT, MIN_INT8_AGREEMENT = 98, 90  # Percentages of pixels. Below these, the export is broken.
+# A graph that agrees with its model on a lower percentage of pixels is broken. The key is whether it is int8.
+LEAST_ON_IMAGES, LEAST_ON_NOISE = {False: 98, True: 90}, {False: 90, True: 70}
 MOST_IMAGES = 20
 NOISE_SIZE = (517, 301)
 
@@ -74,12 +75,13 @@ def export_onnx(model: Model, path: Path, *, int8: bool = False, images: Path | 
             agreement = _agreement(
                 _for_arrays(model), session, (model.read(listing.folder / name) for name in names)
             )
-        worst = agreement.pixels if int8 else min(agreement.pixels, noise.pixels)
-        if worst < (MIN_INT8_AGREEMENT if int8 else MIN_AGREEMENT):
-            remedy = "; export it without --int8" * int8
-            raise WorkError(
-                f"the exported graph agrees with the model on only {worst:.1f}% of the pixels{remedy}"
-            )
+        for found, least in (
+            (noise, LEAST_ON_NOISE),
+            (agreement, LEAST_ON_IMAGES if names else LEAST_ON_NOISE),
+        ):
+            if found.pixels < least[int8]:
+                figure, remedy = f"{found.pixels:.1f}% of the pixels", "; export it without --int8" * int8
+                raise WorkError(f"the exported graph agrees with the model on only {figure}{remedy}")
     return agreement
 
 

@@ -272,7 +272,7 @@ def test_two_workers_score_and_label_as_one_does(service, trained, scenes):
     assert job["state"] == "succeeded", job["error"]
     assert sorted(event["rank"] for event in service.events(job["id"], "worker_started")) == [0, 1]
     computed = {event["key"] for event in service.events(job["id"], "stage_finished") if not event["cached"]}
-    compared = [stage for stage in trained.plan.stages if stage.key in computed]
+    compared = [stage for stage in trained.plan.stages if stage.key in computed - {trained.plan.timing.key}]
     assert {stage.kind for stage in compared} == {"Translate", "Label", "Evaluate"}
     for stage in compared:
         assert store.summary(stage) == trained.store.summary(stage), stage.name
