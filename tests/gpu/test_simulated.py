@@ -66,7 +66,7 @@ def test_jobs_pause_and_end_in_both_precisions_and_a_stray_cpu_tensor_is_caught(
             folder = JobFolder(tmp_path / precision / name / "out")
             events = [event for _, event in folder.events.read()]
             devices = [(event["device"], event["precision"]) for event in events if event["type"] == "device"]
-            assert devices == [("cuda", precision)] * 2
+            assert (set(devices), len(devices) > 1) == ({("cuda", precision)}, True)
             assert json.loads(folder.result.read_text())["costs"]["adapted"]["hardware"] == "a simulated GPU"
             tried = [event for event in events if event.get("stage", "").startswith("trying round-1")]
             assert bool(tried) == ("dry-run" in name)

@@ -210,9 +210,9 @@ def test_jobs_are_listed_their_stages_are_found_and_a_paused_one_goes_on(work):
             job = api.ended(job_id, 600)
             assert job["state"] == "succeeded", job["error"]
         [planned] = api.events(again, "planned")
-        assert planned["cached"] == planned["stages"] - 1  # That release did not rank the images to label.
+        assert planned["cached"] == planned["stages"] - 2  # That release had no embedding and no timing.
         first, resumed = api.events(ids["paused"], "planned")
-        assert (resumed["stages"], resumed["cached"]) == (first["stages"] + 1, stages_before_the_pause)
+        assert (resumed["stages"], resumed["cached"]) == (first["stages"] + 2, stages_before_the_pause)
     assert (
         f"Resuming from step {paused_step} of" in (work.home / "jobs" / ids["paused"] / "job.log").read_text()
     )
