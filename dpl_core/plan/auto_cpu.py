@@ -76,8 +76,8 @@ def choose_for_a_cpu(pick: Chooser, work: Workload, hardware: Hardware) -> None:
         )
 
     crop_seconds = hardware.decoder_seconds(math.prod(crop))
-    if tuned:
-        crop_seconds += 3 * hardware.encoding_seconds(backbone, math.prod(crop))
+    if tuned:  # Three passes' work, without the quicker kernels that inference has.
+        crop_seconds += 5 * hardware.encoding_seconds(backbone, math.prod(crop))
     # A round's step reads both domains, and the control repeats every step on one.
     batches = 2 * CPU_STEPS["source"] + 3 * CPU_STEPS["round"] * pick("rounds", 2, measured)
     share = min(1, max(LEAST_TRAINING * seconds, spare) / (batches * batch * crop_seconds))

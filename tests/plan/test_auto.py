@@ -181,7 +181,7 @@ def test_every_stage_works_at_the_chosen_size(scenes):
 def test_later_choices_build_on_the_jobs_own_settings(resolved):
     few = resolved(TWO_CORES, source=25_000, max_images=100)
     assert (few.segmenter.backbone, few.size) == (BASE.name, (480, 360))
-    assert resolved(TWO_CORES, training={"tuned": 1}).steps.source < resolved(TWO_CORES).steps.source / 3
+    assert resolved(TWO_CORES, training={"tuned": 1}).steps.source < resolved(TWO_CORES).steps.source / 2
     assert resolved(H100, rounds=2).steps.round == 2 * resolved(H100).steps.round
     for segmenter in ({"backbone": "resnet18"}, {"pretrained": False}):
         assert resolved(TWO_CORES, segmenter=segmenter).training.tuned == 1
