@@ -1,6 +1,6 @@
 """IoU, and a bootstrap confidence interval for a gain in it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,16 @@ def confusion_matrix(truth: np.ndarray, predicted: np.ndarray, classes: int) -> 
         cells = truth[start : start + CHUNK].astype(np.intp) << 8 | predicted[start : start + CHUNK]
         counts += np.bincount(cells, minlength=len(counts))
     return counts.reshape(256, 256)[:classes, [*range(classes), IGNORE]]
+
+
+def total_confusion(masks: Iterable[tuple[np.ndarray, np.ndarray]], classes: int) -> np.ndarray:
+    """Adds up the confusion matrices of pairs of a true and a predicted mask."""
+    empty = np.zeros((classes, classes + 1), np.int64)
+    return sum((confusion_matrix(truth, predicted, classes) for truth, predicted in masks), empty)
+
+
+def pixel_accuracy(confusion: np.ndarray) -> float:
+    return float(100 * confusion.trace() / confusion.sum())
 
 
 def overlaps(confusion: np.ndarray) -> np.ndarray:

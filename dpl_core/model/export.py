@@ -5,26 +5,20 @@ import json
 import logging
 import math
 import warnings
-from collections.abc import Iterable
 from contextlib import redirect_stdout
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
 
-import numpy as np
 import onnx
-import onnxruntime
 import torch
-from onnxscript import opset18 as op
-from onnxscript.function_libs.torch_lib.ops.nn import aten_gelu
 
 from dpl_core.data.formats.images import MIN_SIDE
 from dpl_core.data.formats.intensity import FULL_SCALE, Scaling
 from dpl_core.data.formats.listing import Listing
 from dpl_core.data.pictures import examples
-from dpl_core.errors import WorkError
-from dpl_core.method.metrics import confusion_matrix, mean_iou, overlaps
+from dpl_core.model.export_check import Agreement, checked_agreement
 from dpl_core.model.load import Model
+from dpl_core.model.operators import translations
 from dpl_core.model.predict import images_to_predict
 from dpl_core.model.quantise import quantise
 from dpl_core.store.files import replacing
@@ -32,18 +26,7 @@ from dpl_core.store.folders import JobFolder
 from dpl_core.store.models import Description
 
 OPSET = 18  # This is the first opset whose Resize antialiases.
-# A graph that agrees with its model on a lower percentage of pixels is broken. The key is whether it is int8.
-LEAST_ON_IMAGES, LEAST_ON_NOISE = {False: 98, True: 90}, {False: 90, True: 70}
 MOST_IMAGES = 20
-NOISE_SIZE = (517, 301)
-
-
-class Agreement(NamedTuple):
-    """How closely an exported graph follows its model, in percent."""
-
-    images: int  # The number of real images compared. 0 means that a generated one stood in for them.
-    pixels: float
-    miou: float  # With the model's masks as the truth.
 
 
 def export_onnx(model: Model, path: Path, *, int8: bool = False, images: Path | None = None) -> Agreement:
@@ -53,7 +36,7 @@ def export_onnx(model: Model, path: Path, *, int8: bool = False, images: Path | 
     listing = (
         images_to_predict(images or samples) if images or any(samples.glob("*")) else Listing(samples, [])
     )
-    network = _network(model)
+    network = _network(model, int8)
     if int8:
         quantise(network)
     before, after = (
@@ -67,25 +50,11 @@ def export_onnx(model: Model, path: Path, *, int8: bool = False, images: Path | 
     graph.doc_string = "RGB images [N, H, W, 3] to class indexes [N, H, W]; the names are in `classes`."
     with replacing(path) as draft:
         onnx.save(graph, draft, format="protobuf")
-        session = onnxruntime.InferenceSession(draft, providers=["CPUExecutionProvider"])
-        # Tracing can fix the example's size in a graph, so an odd size is tried as well as the real ones.
-        noise = _agreement(_for_arrays(model, largest_image=NOISE_SIZE), session, [_noise(model)])
-        agreement = noise._replace(images=0)
-        if names := [listing.names[index] for index in examples(len(listing.names), MOST_IMAGES)]:
-            agreement = _agreement(
-                _for_arrays(model), session, (model.read(listing.folder / name) for name in names)
-            )
-        for found, least in (
-            (noise, LEAST_ON_NOISE),
-            (agreement, LEAST_ON_IMAGES if names else LEAST_ON_NOISE),
-        ):
-            if found.pixels < least[int8]:
-                figure, remedy = f"{found.pixels:.1f}% of the pixels", "; export it without --int8" * int8
-                raise WorkError(f"the exported graph agrees with the model on only {figure}{remedy}")
-    return agreement
+        chosen = [listing.names[index] for index in examples(len(listing.names), MOST_IMAGES)]
+        return checked_agreement(model, draft, [listing.folder / name for name in chosen], int8)
 
 
-def _network(model: Model) -> onnx.ModelProto:
+def _network(model: Model, int8: bool) -> onnx.ModelProto:
     width, height = model.description.attention_window or (0, 0)  # The example must need several windows.
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     free = torch.export.Dim.DYNAMIC
@@ -97,20 +66,13 @@ def _network(model: Model) -> onnx.ModelProto:
             output_names=["logits"],
             dynamic_shapes=({0: free, 2: free, 3: free},),
             opset_version=OPSET,
-            custom_translation_table={torch.ops.aten.gelu.default: _gelu},
+            custom_translation_table=translations(for_onnx_runtime=int8),
         )
     assert program
     network = program.model_proto
     for node in network.graph.node:
         del node.metadata_props[:]  # Stack traces, with the paths of the exporting machine.
     return network
-
-
-def _gelu(values: Any, approximate: str = "none") -> Any:
-    """Spells GELU in the order that ONNX Runtime fuses into one kernel. The exporter's own stays five."""
-    if approximate != "none":
-        return aten_gelu(values, approximate)
-    return op.Mul(op.Mul(values, op.Add(op.Erf(op.Div(values, math.sqrt(2))), 1.0)), 0.5)
 
 
 def _parse(graph: str, like: onnx.ModelProto) -> onnx.ModelProto:
@@ -174,31 +136,3 @@ _POSTPROCESSING = """
         winners = ArgMax<axis = 1, keepdims = 0>(upsampled)
         labels = Cast<to = 2>(winners)
     }"""
-
-
-def _agreement(model: Model, session: Any, images: Iterable[np.ndarray]) -> Agreement:
-    classes, count = len(model.classes), 0
-    confusion = np.zeros((classes, classes + 1), np.int64)
-    for image in images:
-        [[exported]] = session.run(None, {"images": image[None].astype(model.description.input_type)})
-        confusion += confusion_matrix(model.predict(image), exported, classes)
-        count += 1
-    miou = mean_iou(overlaps(confusion), range(classes))
-    return Agreement(count, float(100 * confusion.trace() / confusion.sum()), float(miou))
-
-
-def _noise(model: Model) -> np.ndarray:
-    """Returns blurred noise in the model's range. Far more of its pixels are near a tie than of a photo's."""
-    description = model.description
-    black, white = model.scaling.limits if description.white_level else (0, 255)
-    noise = torch.rand(1, 3, 6, 9, generator=torch.Generator().manual_seed(0))
-    smooth = (
-        torch.nn.functional.interpolate(noise, NOISE_SIZE[::-1], mode="bilinear")[0].permute(1, 2, 0).numpy()
-    )
-    image = black + smooth * (white - black)
-    return (image if description.float_samples else image.clip(0, FULL_SCALE)).astype(description.input_type)
-
-
-def _for_arrays(model: Model, **changes: Any) -> Model:
-    """Returns a model that, like the graph, is given the chosen bands. `changes` alter its description."""
-    return replace(model, description=model.description.model_copy(update={"bands": None, **changes}))

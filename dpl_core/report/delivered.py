@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from dpl_core.data.formats.images import size_of
-from dpl_core.method.metrics import confusion_matrix, mean_iou, overlaps, scored_indexes
+from dpl_core.method.metrics import mean_iou, overlaps, pixel_accuracy, scored_indexes, total_confusion
 from dpl_core.networks.inference import classify
 from dpl_core.plan.compile import Plan
 from dpl_core.plan.stages import Predictor
@@ -41,12 +41,11 @@ def student_agreement(student: Student, store: Store) -> dict[str, Any]:
     if not student.unseen:
         return figures
     predictions = load_predictors(store, (Predictor(student.model, images),), torch.device("cpu"))
-    confusion = np.zeros((len(job.classes), len(job.classes) + 1), np.int64)
-    for index in student.unseen:
-        labels = read_labels(store, student.labels, index)
-        confusion += confusion_matrix(labels, classify(predictions(index), size_of(labels)), len(job.classes))
+    taught = {index: read_labels(store, student.labels, index) for index in student.unseen}
+    masks = ((labels, classify(predictions(index), size_of(labels))) for index, labels in taught.items())
+    confusion = total_confusion(masks, len(job.classes))
     miou = float(mean_iou(overlaps(confusion), scored_indexes(job.classes, job.score_classes)))
     return figures | {
-        "agreement": float(100 * confusion.trace() / confusion.sum()),
+        "agreement": pixel_accuracy(confusion),
         "miou": miou if np.isfinite(miou) else None,
     }
