@@ -19,16 +19,18 @@ Outcome = TypeVar("Outcome")
 THREADS = min(8, os.cpu_count() or 1)
 
 
-def pipelined(work: Callable[[Item], Outcome], items: Iterable[Item]) -> Iterator[Outcome]:
+def pipelined(
+    work: Callable[[Item], Outcome], items: Iterable[Item], threads: int = THREADS
+) -> Iterator[Outcome]:
     """Maps `work` over the items in order, a few items ahead. The caller's thread produces the items.
 
     So reading can run ahead of a network, and writing behind it.
     """
-    with ThreadPoolExecutor(THREADS) as pool:
+    with ThreadPoolExecutor(threads) as pool:
         pending: deque[Future[Outcome]] = deque()
         for item in items:
             pending.append(pool.submit(work, item))
-            if len(pending) > THREADS:
+            if len(pending) > threads:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()

@@ -16,6 +16,7 @@ from dpl_core.bench.estimate import peak_process_memory
 from dpl_core.data.check.job import check_job
 from dpl_core.data.scenes import CLASSES, write_scenes
 from dpl_core.errors import StoppedError, WorkError, explained
+from dpl_core.networks.kernels import autocast
 from dpl_core.plan.compile import Plan
 from dpl_core.plan.resolve import resolve_plan
 from dpl_core.plan.short import cost_group, short_plan
@@ -27,7 +28,7 @@ from dpl_core.store.stages import Store
 from dpl_core.tasks.dry_run import find_fit
 from dpl_core.tasks.runner import run_stage
 from dpl_core.tasks.train_segmenter import segmenter_spec
-from dpl_core.training.devices import autocast, device_name, hardware_of, local_device, training_precision
+from dpl_core.training.devices import device_name, hardware_of, local_device, training_precision
 from dpl_core.training.distributed import ProcessGroup
 from dpl_core.training.fitting import PLAIN
 from dpl_core.training.nvidia import driver_version

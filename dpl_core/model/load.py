@@ -18,7 +18,7 @@ from dpl_core.data.formats.problems import FileError
 from dpl_core.data.tiles import may_be_mosaic
 from dpl_core.errors import PATH_ERRORS, InputError
 from dpl_core.networks.building import build_generator
-from dpl_core.networks.inference import Prediction, Segment, classify, quick_logits, translate
+from dpl_core.networks.inference import Prediction, Segment, classify, quick_segment, translate
 from dpl_core.networks.segmenter import Segmenter
 from dpl_core.networks.weights import Network, frozen, load_segmenter, load_weights
 from dpl_core.spec.buckets import as_path
@@ -82,7 +82,6 @@ class Model:
         return self.scaling.apply(pixels)
 
     def predictions(self, pixels: np.ndarray, *, dual: bool, scale: float | None = None) -> list[Prediction]:
-        white_level = self.description.white_level
         width, height = size_of(pixels)
         if scale is None:
             size = working_size((width, height), self.description.size, self.description.stretch)
@@ -92,18 +91,13 @@ class Model:
         else:
             raise InputError(f"scale: {scale} is not above 0 and at most 4")
         pixels = resize_image(pixels, size)
-        target_path = Segment(partial(quick_logits, self.segmenter, self.precision), self.device, white_level)
         if not dual:
-            return [Prediction(pixels, target_path)]
-        second_path = self.require_second_path()
-        translated = translate(self._generator, white_level, [pixels])[0]
+            return [Prediction(pixels, self._target_path)]
+        weight = self.require_second_path().target_weight
+        translated = translate(self._generator, self.description.white_level, [pixels])[0]
         return [
-            Prediction(pixels, target_path, second_path.target_weight),
-            Prediction(
-                translated,
-                Segment(partial(quick_logits, self._source_segmenter, self.precision), self.device, None),
-                1 - second_path.target_weight,
-            ),
+            Prediction(pixels, self._target_path, weight),
+            Prediction(translated, self._source_path, 1 - weight),
         ]
 
     def require_second_path(self) -> SecondPath:
@@ -134,8 +128,13 @@ class Model:
         return self._load(partial(load_segmenter, self.description.architecture), SEGMENTER_FILE)
 
     @cached_property
-    def _source_segmenter(self) -> Segmenter:
-        return self._load(partial(load_segmenter, self.description.architecture), SOURCE_SEGMENTER_FILE)
+    def _target_path(self) -> Segment:
+        return quick_segment(self.segmenter, self.precision, self.description.white_level)
+
+    @cached_property
+    def _source_path(self) -> Segment:
+        segmenter = self._load(partial(load_segmenter, self.description.architecture), SOURCE_SEGMENTER_FILE)
+        return quick_segment(segmenter, self.precision, None)
 
     @cached_property
     def _generator(self) -> torch.nn.Module:

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import shutil
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,7 +15,7 @@ from torch import Tensor
 
 from dpl_core.data.formats.decoding import content_digest
 from dpl_core.errors import WorkError
-from dpl_core.networks.kernels import quick_features
+from dpl_core.networks.kernels import quick_encoder
 from dpl_core.networks.segmenter import TransformerSegmenter
 from dpl_core.store.eviction import evict
 from dpl_core.store.files import replacing
@@ -78,13 +79,11 @@ class FeatureCache:
     @torch.no_grad()
     def _compute(self, pixels: np.ndarray) -> np.ndarray:
         images = torch.tensor(pixels, device=self.segmenter.mean.device)[None].permute(0, 3, 1, 2)
-        return (
-            quick_features(self.segmenter, self.precision, images)[0]
-            .permute(1, 2, 0)
-            .contiguous()
-            .cpu()
-            .numpy()
-        )
+        return self._encoder(images)[0].permute(1, 2, 0).contiguous().cpu().numpy()
+
+    @cached_property
+    def _encoder(self) -> Callable[[Tensor], Tensor]:
+        return quick_encoder(self.segmenter, self.precision)
 
     @cached_property
     def _folder(self) -> Path:

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from dpl_core.data.formats.images import size_of, to_unit_range
 from dpl_core.data.tiles import WHOLE_PIXELS, Box, tiles
 from dpl_core.method.labels import fuse
-from dpl_core.networks.kernels import quick_features
+from dpl_core.networks.kernels import quick_encoder
 from dpl_core.networks.segmenter import Segmenter, TransformerSegmenter
 
 Item = TypeVar("Item")
@@ -53,11 +53,13 @@ class Segment:
         return self.network(_stacked(images, self.white_level, self.device)).float()
 
 
-def quick_logits(segmenter: Segmenter, precision: torch.dtype, images: Tensor) -> Tensor:
-    """Runs a transformer's blocks in `precision`, and everything else in the caller's."""
+def quick_segment(segmenter: Segmenter, precision: torch.dtype, white_level: int | None) -> Segment:
+    """Runs a frozen transformer's blocks in `precision`, and everything else in the caller's."""
+    device = segmenter.mean.device
     if not isinstance(segmenter, TransformerSegmenter):
-        return segmenter(images)
-    return segmenter(images, quick_features(segmenter, precision, images).float())
+        return Segment(segmenter, device, white_level)
+    encode = quick_encoder(segmenter, precision)
+    return Segment(lambda images: segmenter(images, encode(images).float()), device, white_level)
 
 
 def batches_of(

@@ -1,7 +1,7 @@
 """Quicker CPU kernels than those that torch chooses. They change results only by rounding."""
 
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
 import torch
@@ -15,10 +15,15 @@ QUERIES = 1024  # Attended at once, so that the scores of a large image stay sma
 
 
 class OneDnnKernels(TorchFunctionMode):
-    """Within this context, a transformer that only infers runs on oneDNN.
+    """Within this context, a transformer whose weights are fixed runs on oneDNN.
 
     By default torch gives attention and float32 products to MKL, which is half as quick on AMD's processors.
     """
+
+    def __init__(self) -> None:
+        super().__init__()
+        # Autocast would round every weight anew for each image, which takes an eighth of a small one's time.
+        self._rounded = cache(lambda weight, precision: weight.to(precision))
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Any = None
@@ -28,16 +33,27 @@ class OneDnnKernels(TorchFunctionMode):
             mixed = torch.is_autocast_enabled("cpu")
             if func is F.linear and not mixed:
                 return F.linear(args[0].to_mkldnn(), *args[1:]).to_dense()
-            if func is not F.linear and mixed:
+            if func is F.linear:
+                return func(args[0], self._rounded(args[1], torch.get_autocast_dtype("cpu")), *args[2:])
+            if mixed:
                 return _attention(*args)
         return func(*args, **kwargs)
 
 
-def quick_features(segmenter: TransformerSegmenter, precision: torch.dtype, images: Tensor) -> Tensor:
-    """Encodes images for inference. Under mixed precision the features are float16, as they are cached."""
+def quick_encoder(segmenter: TransformerSegmenter, precision: torch.dtype) -> Callable[[Tensor], Tensor]:
+    """Returns a frozen backbone's `encode`. Under mixed precision it gives float16, as the cache has."""
+    kernels = OneDnnKernels()
+
+    def encode(images: Tensor) -> Tensor:
+        with autocast(images.device, precision), kernels:
+            return segmenter.encode(images).to(precision if precision == torch.float32 else torch.float16)
+
+    return encode
+
+
+def autocast(device: torch.device, precision: torch.dtype) -> torch.autocast:
     mixed = precision != torch.float32
-    with torch.autocast(images.device.type, precision if mixed else None, enabled=mixed), OneDnnKernels():
-        return segmenter.encode(images).to(torch.float16 if mixed else torch.float32)
+    return torch.autocast(device.type, precision if mixed else None, enabled=mixed)
 
 
 def _is_plain(args: Sequence[Any], kwargs: dict[str, Any]) -> bool:

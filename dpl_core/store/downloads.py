@@ -8,12 +8,12 @@ import random
 import threading
 import uuid
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
 from platformdirs import user_cache_path
 
+from dpl_core.background import pipelined
 from dpl_core.errors import BucketError, InputError, is_transient
 from dpl_core.spec import s3
 from dpl_core.spec.buckets import BucketPath
@@ -103,8 +103,6 @@ def _warm(paths: Iterable[Path]) -> None:
                 break
             wanted.append(path)
         random.Random().shuffle(wanted)  # The workers of one node then fetch different files.
-        with ThreadPoolExecutor(WARMING_THREADS) as pool:
-            for start in range(0, len(wanted), WARMING_THREADS):
-                list(pool.map(on_disk, wanted[start : start + WARMING_THREADS]))
+        list(pipelined(on_disk, wanted, WARMING_THREADS))
     except Exception as error:  # Whoever reads the file will meet the error too, and report it.
         logger.debug("Stopped warming the cache of buckets: %s", error)

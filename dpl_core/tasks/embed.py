@@ -5,12 +5,13 @@ from functools import cache
 import numpy as np
 import torch
 
+from dpl_core.networks.kernels import autocast
 from dpl_core.networks.neighbours import cell_means
 from dpl_core.plan.stages import Embed
 from dpl_core.store.stages import Summary
 from dpl_core.tasks.context import StageContext
 from dpl_core.tasks.inputs import predicting_network, read_tiles
-from dpl_core.training.devices import autocast, training_precision
+from dpl_core.training.devices import training_precision
 
 EMBEDDINGS_FILE = "embeddings.npz"  # `areas` [images, C] and `vectors` [images, C, WIDTH].
 WIDTH = 128  # A random projection to this many values keeps the distances, and the file small.

@@ -17,7 +17,7 @@ from dpl_core.data.tiles import tiles
 from dpl_core.networks.building import build_generator
 from dpl_core.networks.features import FeatureCache
 from dpl_core.networks.folding import with_folded_norms
-from dpl_core.networks.inference import Prediction, Segment, as_batch, quick_logits
+from dpl_core.networks.inference import Prediction, Segment, as_batch, quick_segment
 from dpl_core.networks.neighbours import refined, sample_bank
 from dpl_core.networks.segmenter import Segmenter, TransformerSegmenter
 from dpl_core.networks.weights import frozen, load_segmenter, load_weights
@@ -142,7 +142,8 @@ def load_predictors(
             )
         if isinstance(network, FeatureCache):
             return lambda _: Segment(network, device, images.white_level, takes_batches=False)
-        return lambda _: Segment(partial(quick_logits, network, precision), device, images.white_level)
+        segment = quick_segment(network, precision, images.white_level)
+        return lambda _: segment
 
     readers = list(map(reader, predictors))
     return lambda index: [

@@ -31,11 +31,12 @@ from dpl_core.method.labels import (
     with_gaps_filled,
 )
 from dpl_core.networks.inference import Prediction, predicted_in_batches, probability_blocks
+from dpl_core.networks.kernels import autocast
 from dpl_core.plan.stages import Label
 from dpl_core.store.stages import PICTURE, Summary
 from dpl_core.tasks.context import StageContext
 from dpl_core.tasks.inputs import load_predictors, numbered, read_labels, read_stored_labels, read_view
-from dpl_core.training.devices import autocast, training_precision
+from dpl_core.training.devices import training_precision
 from dpl_core.training.distributed import ProcessGroup
 
 

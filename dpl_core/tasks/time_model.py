@@ -1,12 +1,11 @@
 """Runs `TimeModel`: how long a model takes for one frame, from its pixels to its mask."""
 
 import time
-from functools import partial
 from statistics import median
 
 import torch
 
-from dpl_core.networks.inference import Prediction, Segment, classify, quick_logits
+from dpl_core.networks.inference import Prediction, classify, quick_segment
 from dpl_core.plan.stages import TimeModel
 from dpl_core.store.stages import Summary
 from dpl_core.tasks.context import StageContext
@@ -19,13 +18,9 @@ MOST_RUNS, ENOUGH_SECONDS = 6, 1.5
 @torch.inference_mode()
 def time_model(stage: TimeModel, context: StageContext) -> Summary:
     device, images = context.group.device, stage.images
-    network = partial(
-        quick_logits, frozen_segmenter(context.store, stage.model, device), training_precision(device)
-    )
-    prediction, frame = (
-        Prediction(images.read(0), Segment(network, device, images.white_level)),
-        images.files[0].size,
-    )
+    segmenter = frozen_segmenter(context.store, stage.model, device)
+    segment = quick_segment(segmenter, training_precision(device), images.white_level)
+    prediction, frame = Prediction(images.read(0), segment), images.files[0].size
     seconds: list[float] = []
     while len(seconds) < 2 or (len(seconds) < MOST_RUNS and sum(seconds) < ENOUGH_SECONDS):
         started = time.perf_counter()

@@ -43,11 +43,6 @@ def training_precision(device: torch.device) -> torch.dtype:
     return torch.bfloat16 if native and enabled and torch.backends.mkldnn.is_available() else torch.float32
 
 
-def autocast(device: torch.device, precision: torch.dtype) -> torch.autocast:
-    mixed = precision != torch.float32
-    return torch.autocast(device.type, precision if mixed else None, enabled=mixed)
-
-
 @contextmanager
 def cudnn_benchmark() -> Iterator[None]:
     """Lets cuDNN search for its fastest kernels, which pays only for shapes that come again and again."""

@@ -13,10 +13,11 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.optim import Optimizer
 
 from dpl_core.errors import StoppedError, WorkError
+from dpl_core.networks.kernels import autocast
 from dpl_core.training.allocator import keep_freed_memory
 from dpl_core.training.batches import Batch
 from dpl_core.training.checkpoints import Checkpoints
-from dpl_core.training.devices import autocast, cudnn_benchmark, training_precision
+from dpl_core.training.devices import cudnn_benchmark, training_precision
 from dpl_core.training.distributed import ProcessGroup
 from dpl_core.training.fitting import PLAIN, Fit, recompute_blocks, split
 from dpl_core.training.history import Curve, History

@@ -1,15 +1,19 @@
 """The commands that use a trained model."""
 
+import gc
 from collections import Counter
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from dpl_core.errors import InputError
 from service.cli.options import AsJson, Device, Dual, ModelFolder, Overrides, Scale
 from service.cli.terminal import Document, file_progress, print_table, report, say
+
+if TYPE_CHECKING:
+    from dpl_core.model.load import Model
 
 
 def predict(
@@ -23,10 +27,9 @@ def predict(
     as_json: AsJson = False,
 ) -> None:
     """Segment images with a model."""
-    from dpl_core.model.load import load_model
+    loaded = _load(model, device)
     from dpl_core.model.predict import predict_folder
 
-    loaded = load_model(_folder_of(model), device)
     with file_progress() as show:
         progress = partial(show, "Predicting")
         outcome = predict_folder(
@@ -53,12 +56,11 @@ def evaluate(
     as_json: AsJson = False,
 ) -> None:
     """Score a model on labelled data. Without a job, --set takes a data block's keys: table=FILE."""
-    from dpl_core.model.load import load_model
+    loaded, score_classes = _load(model, device), None
     from dpl_core.model.predict import evaluate_model
     from dpl_core.spec.data import LabelledData
     from dpl_core.spec.documents import parse_overrides, read_job, validate, with_absolute_paths
 
-    loaded, score_classes = load_model(_folder_of(model), device), None
     if job is None:
         paths = {key: str(path) for key, path in {"images": images, "labels": labels}.items() if path}
         block = with_absolute_paths({"test": paths | parse_overrides(overrides or [])}, Path.cwd())["test"]
@@ -97,10 +99,9 @@ def export(
     if out.suffix.lower() != ".onnx" or out.is_dir():
         raise InputError(f"--out: {out} should be a file that ends in .onnx")
 
+    loaded = _load(model, "cpu")
     from dpl_core.model.export import export_onnx
-    from dpl_core.model.load import load_model
 
-    loaded = load_model(_folder_of(model), "cpu")
     agreement = export_onnx(loaded, out, int8=int8, images=images)
     outcome = {"out": str(out), "bytes": out.stat().st_size, "input": loaded.description.input_type}
     report(outcome | {"classes": loaded.classes, "agreement": agreement._asdict()}, as_json, _show_exported)
@@ -135,11 +136,18 @@ def import_(
     report(import_model(checkpoint, out, branches, second_path, dual_weight), as_json, _show_imported)
 
 
-def _folder_of(model: Path) -> Path:
-    from service.job_models import model_folder
-    from service.settings import read_settings
-
-    return model_folder(model, read_settings())
+def _load(model: Path, device: str) -> "Model":
+    """Loads a model folder, or the model of `job:ID`."""
+    gc.disable()  # It would scan torch's objects over and over, which is a fifth of the imports' time.
+    try:
+        from dpl_core.model.load import load_model
+        from dpl_core.training.allocator import keep_freed_memory
+        from service.job_models import model_folder
+        from service.settings import read_settings
+    finally:
+        gc.enable()
+    keep_freed_memory()
+    return load_model(model_folder(model, read_settings()), device)
 
 
 def _show_exported(outcome: Document) -> None:

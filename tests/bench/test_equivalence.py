@@ -5,9 +5,9 @@ import pytest
 import torch
 
 from dpl_core.bench.pairs import Workbench
+from dpl_core.networks.kernels import autocast
 from dpl_core.spec.documents import parse_overrides
 from dpl_core.training import loop
-from dpl_core.training.devices import autocast
 from tests.helpers import CPU, dpl, load
 
 # Wide enough for every rate of the head to reach inside the map.
