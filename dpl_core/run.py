@@ -25,7 +25,7 @@ from dpl_core.plan.hardware import Hardware
 from dpl_core.plan.resolve import resolve_plan
 from dpl_core.report.outputs import write_outputs
 from dpl_core.report.scores import Result
-from dpl_core.report.selection import select
+from dpl_core.report.selection import before_collapse, select
 from dpl_core.spec.job import Job
 from dpl_core.store.folders import JobFolder
 from dpl_core.store.keys import Stage
@@ -61,14 +61,25 @@ class JobRun:
         return self.plan.before_student if self.defers_student else self.plan.stages
 
     def trained(self, train: Callable[["JobRun"], None]) -> "JobRun":
-        """Has `train` complete the `stages`. A student waits until it is known which round is delivered."""
-        run, plan = self, self.plan
-        if plan.student and (plan.guard_labels or plan.data.validation):
-            train(replace(self, defers_student=True))
-            run = replace(self, plan=compile_plan(plan.job, plan.data, select(plan, self.store).round))
-            pin(self.store, self.folder.path, run.plan.stages)
+        """Has `train` complete the `stages`, and then those that change with the choice of round.
+
+        A collapse is rare, so the plan first assumes none. A student waits until its teacher is known.
+        """
+        plan = self.plan
+        run = replace(self, defers_student=bool(plan.student and (plan.guard_labels or plan.data.validation)))
         train(run)
+        sound_round = -1
+        if fallback := before_collapse(plan, self.store):
+            sound_round = fallback.round
+            train(run := run._with_plan(compile_plan(plan.job, plan.data, sound_round)))
+        if run.defers_student:
+            teacher_round = select(run.plan, self.store).round
+            train(run := self._with_plan(compile_plan(plan.job, plan.data, sound_round, teacher_round)))
         return run
+
+    def _with_plan(self, plan: Plan) -> "JobRun":
+        pin(self.store, self.folder.path, plan.stages)
+        return replace(self, plan=plan)
 
     def complete(self, stages: Sequence[Stage], start_workers: Callable[[Sequence[Stage]], None]) -> None:
         """Gets the stages into the store. While another job computes the next one, this one has no workers.

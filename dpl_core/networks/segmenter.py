@@ -124,3 +124,6 @@ def set_training_mode(segmenter: Segmenter, training: Training) -> None:
             layer.train(training.batch_norm != "frozen")
             if training.batch_norm != "trained":
                 layer.requires_grad_(False)
+    for layer in segmenter.modules() if training.keep_statistics else ():
+        if isinstance(layer, BatchNorm):
+            layer.eval()

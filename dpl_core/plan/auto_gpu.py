@@ -29,6 +29,7 @@ from dpl_core.spec.presets import VFM_UDA
 USUAL_MINUTES = 8 * 60
 TRAINING = 0.85  # Of the budget. The rest is for the guard, scoring and the report.
 STEPS, WARMUP_STEPS, BATCH, ROUNDS = 40_000, 1500, 8, 4
+HEAD_MULTIPLIER = 10
 ENOUGH_STEPS = 10_000  # A smaller network or crop is better than a schedule shorter than this.
 # In forward passes: three for each of three views, the teacher's two, the control's three, and the warm-ups.
 PASSES = 3 * 3 + 2 + 3 * 1.2
@@ -77,15 +78,15 @@ def choose_for_a_gpu(pick: Chooser, work: Workload, hardware: Hardware) -> None:
     crop = pick("training.crop", crop_of(size, side), "whole patches, up to the published 1,024 pixels")
     if affordable(backbone, crop) < steps:
         steps, reason = affordable(backbone, crop), AFFORDABLE
-    _choose_learning(pick, work, name, batch)
     warm_up = pick_steps(pick, "source", steps // 10, reason)
     rounds = max(1, pick("rounds", ROUNDS, "parts of one schedule, among which the guard can choose"))
     steps = rounds * pick_steps(pick, "round", steps // rounds, reason)
     pick_steps(pick, "labelled", warm_up // 4, "a few images need a quarter of the source's steps")
+    _choose_learning(pick, work, name, batch, steps)
     pick("training.warmup_steps", min(steps * WARMUP_STEPS // STEPS, warm_up // 2), PUBLISHED)
 
 
-def _choose_learning(pick: Chooser, work: Workload, backbone: str, batch: int) -> None:
+def _choose_learning(pick: Chooser, work: Workload, backbone: str, batch: int, steps: int) -> None:
     if work.source < 200 and is_pretrained(pick):
         pick("training.tuned", 0.25, "so few labelled images can steer only its last blocks")
     else:
@@ -93,6 +94,9 @@ def _choose_learning(pick: Chooser, work: Workload, backbone: str, batch: int) -
     rate = float(f"{LEARNING_RATES[backbone_named(backbone)] * math.sqrt(batch / BATCH):.2g}")
     if is_transformer(backbone) and is_pretrained(pick):  # Any other network needs the usual, larger rate.
         pick("training.learning_rate", rate, f"{PUBLISHED}, by the root of the batch")
+        # At the published rate, a short schedule's decoder is never confident, and the target has no weight.
+        multiplier = round(HEAD_MULTIPLIER * math.sqrt(max(1, STEPS / steps)))
+        pick("training.head_multiplier", multiplier, f"{PUBLISHED}, and more for a shorter schedule")
     for section, settings in VFM_UDA.items():
         named = (
             {f"{section}.{key}": value for key, value in settings.items()}

@@ -66,8 +66,11 @@ class Plan:
         return with_inputs([*wanted, self.embedding, self.timing, *self.baselines.values()])
 
 
-def compile_plan(job: Job, data: JobData, teacher_round: int = -1) -> Plan:
-    """`teacher_round` is the round that a student learns from, once it is known which is delivered."""
+def compile_plan(job: Job, data: JobData, sound_round: int = -1, teacher_round: int = -1) -> Plan:
+    """Both rounds are the last unless training has shown otherwise.
+
+    `sound_round` is the last before a collapse. `teacher_round` is the delivered one, for a student.
+    """
     data = data.at_size(job)
     source, held_out = _split_source(job, data.source)
     target = _at_most(job.max_images, data.target)
@@ -80,8 +83,10 @@ def compile_plan(job: Job, data: JobData, teacher_round: int = -1) -> Plan:
     if data.test and job.control:
         control = setup.source_only("control", adaptation.rounds[-1].target_model.total_steps)
         baselines["source_only_long"] = _score("control/test", control, data.test)
+    best = adaptation.rounds[sound_round]
     if labelled := data.labelled_target:
-        adaptation = with_labelled_rounds(setup, adaptation, labelled)
+        adaptation = with_labelled_rounds(setup, adaptation, best, labelled)
+        best = adaptation.rounds[-1]
         if data.test:
             baselines["labelled_only"] = _score(
                 "labelled-only/test", labelled_only(setup, labelled), data.test
@@ -103,7 +108,7 @@ def compile_plan(job: Job, data: JobData, teacher_round: int = -1) -> Plan:
                 f"{name}/target-path/validation", models.target_model, data.validation
             )
         rounds.append(evaluations | dict(_test_evaluations(job, data, adaptation, number, models)))
-    embedding = Embed("embedding", adaptation.rounds[-1].target_model, _at_most(EMBEDDED_IMAGES, target))
+    embedding = Embed("embedding", best.target_model, _at_most(EMBEDDED_IMAGES, target))
     timing = TimeModel("timing", adaptation.rounds[0].source_model, target.subset([0]))
     teacher = adaptation.rounds[teacher_round].target_model
     student = plan_student(job, data, setup, teacher) if job.student else None

@@ -16,13 +16,15 @@ FOLDS = 2
 WARM_UP_SHARE = 1 / 7  # The most of these short stages that the job's own warm-up may take.
 
 
-def with_labelled_rounds(setup: Setup, adaptation: Adaptation, labels: TargetLabels) -> Adaptation:
+def with_labelled_rounds(
+    setup: Setup, adaptation: Adaptation, start: Round, labels: TargetLabels
+) -> Adaptation:
     """Adds a round on the labels and then, if the job has rounds at all, one on new pseudo labels too."""
-    choice = _cross_validation(setup, adaptation.rounds[-1].target_model, labels)
-    supervision = Supervision(labels.images, labels, SOURCE_WEIGHT, choice)
+    choice = _cross_validation(setup, start.target_model, labels)
+    supervision, latest = Supervision(labels.images, labels, SOURCE_WEIGHT, choice), start
     for self_trains in (False, True) if setup.method.rounds else (False,):
-        added = _next_round(setup, adaptation, supervision, self_trains)
-        adaptation = replace(adaptation, rounds=(*adaptation.rounds, added), cross_validation=choice)
+        latest = _next_round(setup, adaptation, latest, supervision, self_trains)
+        adaptation = replace(adaptation, rounds=(*adaptation.rounds, latest), cross_validation=choice)
     return adaptation
 
 
@@ -34,8 +36,10 @@ def labelled_only(setup: Setup, labels: TargetLabels) -> TrainSegmenter:
     )
 
 
-def _next_round(setup: Setup, adaptation: Adaptation, supervision: Supervision, self_trains: bool) -> Round:
-    number, before, translated = len(adaptation.rounds), adaptation.rounds[-1], adaptation.translated_target
+def _next_round(
+    setup: Setup, adaptation: Adaptation, before: Round, supervision: Supervision, self_trains: bool
+) -> Round:
+    number, translated = len(adaptation.rounds), adaptation.translated_target
     name, for_target_path, for_source_path = f"round-{number}", None, None
     if self_trains and translated:
         for_target_path, for_source_path = dual_path_labels(setup, number, before, translated)

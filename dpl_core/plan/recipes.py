@@ -127,7 +127,8 @@ def self_training(setup: Setup) -> Adaptation:
     rounds = [Round(model, model, None)]
     if method.steps.calibration:
         unchanged = setup.segmenter("calibration", 0, start=model, source=source, target=(setup.target, None))
-        model = replace(unchanged, calibration=method.steps.calibration)
+        training = unchanged.training.model_copy(update={"keep_statistics": False})
+        model = replace(unchanged, calibration=method.steps.calibration, training=training)
     for number in range(1, method.rounds + 1):
         name, labels = f"round-{number}", None
         if not method.consistency.teacher:  # A teacher labels each batch as it comes.

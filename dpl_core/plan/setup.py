@@ -48,6 +48,8 @@ class Setup:
         if isinstance(start, TrainSegmenter):
             rate = training.learning_rate * method.restart_multiplier
             training = training.model_copy(update={"learning_rate": rate})
+        elif training.keep_statistics:  # There are none yet.
+            training = training.model_copy(update={"keep_statistics": False})
         return TrainSegmenter(
             name,
             architecture=self.architecture,
@@ -140,3 +142,8 @@ class Adaptation:
     translated_source: Translate | None = None
     translated_target: Translate | None = None  # Set only if there is a source path, which reads it.
     cross_validation: CrossValidate | None = None  # It decides whether the labelled rounds keep the source.
+
+    @property
+    def unlabelled_rounds(self) -> int:
+        """The number of rounds, with round 0, that come before those on `labelled_target`."""
+        return sum(not each.target_model.supervision for each in self.rounds)

@@ -15,7 +15,7 @@ from dpl_core.spec.settings import Adversarial, Augmentation, Consistency, Segme
 from dpl_core.store.keys import Stage
 
 RESNET, MOBILE_NET = "resnet18.tv_in1k", "mobilenetv3_large_100.ra_in1k"
-PIXEL_SHARE = 2 / 3  # Of the teacher's pixels, for a transformer, whose cost grows faster than they do.
+PIXEL_SHARE = 0.6  # Of the teacher's pixels, for a transformer, whose cost grows faster than they do.
 MOST_STEPS = 20_000
 MOST_CROP = 37 * PATCH
 SOURCE_WEIGHT = 0.2

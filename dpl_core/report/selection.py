@@ -26,15 +26,20 @@ def select(plan: Plan, store: Store) -> Selection:
         scores = [score_of(plan, store, evaluations["validation"])["miou"] for evaluations in plan.rounds]
         return Selection(max(reversed(numbers), key=scores.__getitem__), "validation")
     # The signs of collapse are judged by the source, which true labels of the target overrule.
-    if plan.guard_labels and not plan.data.labelled_target:
-        source = plan.data.source.class_pixels().sum(0)
-        first, source_shares = round_statistics(plan, store, 0), (100 * source / source.sum()).tolist()
-        for number in numbers[1:]:
-            if sign := collapse(
-                first, round_statistics(plan, store, number), plan.job.classes, source_shares
-            ):
-                return Selection(number - 1, "fallback", f"in round {number}, {sign}")
-    return Selection(numbers[-1], "last")
+    fallback = None if plan.data.labelled_target else before_collapse(plan, store)
+    return fallback or Selection(numbers[-1], "last")
+
+
+def before_collapse(plan: Plan, store: Store) -> Selection | None:
+    """Returns the round before the first in which the guard sees a collapse, among those without labels."""
+    if not plan.guard_labels:
+        return None
+    source = plan.data.source.class_pixels().sum(0)
+    first, source_shares = round_statistics(plan, store, 0), (100 * source / source.sum()).tolist()
+    for number in range(1, plan.adaptation.unlabelled_rounds):
+        if sign := collapse(first, round_statistics(plan, store, number), plan.job.classes, source_shares):
+            return Selection(number - 1, "fallback", f"in round {number}, {sign}")
+    return None
 
 
 def round_statistics(plan: Plan, store: Store, number: int) -> RoundStats:

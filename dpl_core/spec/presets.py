@@ -42,7 +42,15 @@ def _published_sgd(rate: float, batch: int) -> dict[str, Any]:
 VFM_UDA: dict[str, Any] = {
     "one_schedule": True,
     "segmenter": {"head_width": 128, "windows": True},
-    "training": {"layer_decay": 0.9, "decay_power": 1, "rare_classes": 1, "rare_temperature": 0.05},
+    "training": {
+        "layer_decay": 0.9,
+        "decay_power": 1,
+        "rare_classes": 1,
+        "rare_temperature": 0.05,
+        # No batch is of plain target crops, so the statistics of the batches would suit no image that the
+        # teacher or the delivered model sees.
+        "keep_statistics": True,
+    },
     "consistency": {
         "teacher": 0.999,
         "clean_teacher": True,

@@ -177,6 +177,9 @@ class Training(Section):
     batch_norm: Annotated[Literal["fixed_affine", "frozen", "trained"], AnyCase] = "fixed_affine"
     """The backbone's batch norm: `fixed_affine` (batch statistics, fixed scale and shift), `frozen`, or
     `trained`, which random weights need."""
+    keep_statistics: bool = False
+    """A stage that goes on from an earlier one's model keeps that model's batch-norm statistics, in the
+    decoder too. It then trains as it predicts."""
 
 
 class Augmentation(Section):

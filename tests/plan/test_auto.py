@@ -64,6 +64,7 @@ def test_one_gpu_gets_the_recipe_scaled_to_eight_hours(resolved):
     assert resolved(replace(H100, memory_gb=8), **CITYSCAPES).segmenter.backbone == SMALL.name
     assert resolved(H100, **CITYSCAPES, training={"batch": 2}).training.learning_rate == 1.4e-6
     assert resolved(H100, source=30).training.tuned == 0.25
+    assert resolved(H100, steps={"round": 625}).training.head_multiplier == 40
     assert resolved(H100, pixels=(5000, 5000)).size == (2500, 2500)
 
 

@@ -62,6 +62,7 @@ FIRST_INVALIDATED = {
     "augmentation.zoom=1": "source",
     "augmentation.colour=0": "source",
     "augmentation.views=20": "source",
+    "training.keep_statistics=true": "pretrain",
     "restart_multiplier=0.5": "pretrain",
     "steps.labelled=5": None,  # The job has no labelled target images.
     "steps.translator=5": "naive-translator",

@@ -11,8 +11,10 @@ from dpl_core.data.scenes import write_scenes
 from dpl_core.errors import WorkError
 from dpl_core.networks import features
 from dpl_core.plan.hardware import Hardware
+from dpl_core.spec.documents import merge
 from dpl_core.store.files import read_json
-from tests.helpers import auto_job, dpl, finish, load, plan_of, save, weight_digests
+from dpl_core.tasks.inputs import stored_segmenter
+from tests.helpers import auto_job, dpl, finish, labelled, load, plan_of, save, weight_digests
 
 GPU = Hardware("cuda", mixed_precision=True, cores=8, memory_gb=80, workers=1)
 
@@ -64,6 +66,12 @@ def test_the_gpu_recipe_runs_and_tunes_only_the_last_blocks(scenes, tmp_path):
     _, losses = run.store.summary(run.stage("round-1/target-path"))["curve"][-1]
     assert list(losses) == ["source", "target", "masked"]
     assert {name.split(".")[2] for name in backbone_changes(run) if ".blocks." in name} == {"4", "5"}
+    first, last = (
+        stored_segmenter(run.store, run.stage(name)).head for name in ("source", "round-1/target-path")
+    )
+    assert first.blend[1].running_mean.any()
+    assert all(map(torch.equal, first.buffers(), last.buffers()))
+    assert not any(map(torch.equal, first.parameters(), last.parameters()))
 
 
 def test_both_paths_run_on_a_frozen_transformer(scenes, tmp_path):
@@ -100,6 +108,13 @@ def test_a_collapse_is_caught_without_target_labels(tmp_path):
     assert weight_digests(run.folder.model) == weight_digests(
         run.store.folder(run.stage("round-1/target-path").key)
     )
+    assert run.plan.embedding.model.key == run.stage("round-1/target-path").key
+
+    write_scenes(tmp_path / "few", train=2, test=0, size=(96, 64))
+    added = {"labelled_target": labelled(tmp_path / "few/source"), "student": {"steps": 2}}
+    run = finish(merge(document, added | {"steps": {"labelled": 2}}), tmp_path)
+    assert run.stage("round-3/target-path").start.key == run.stage("round-1/target-path").key
+    assert run.plan.student.labels.predictors[0].model.key == run.stage("round-4/target-path").key
 
 
 def test_held_out_and_surplus_images_are_not_trained_on(tmp_path):
