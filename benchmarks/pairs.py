@@ -8,6 +8,7 @@ import argparse
 import logging
 import random
 import tempfile
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -18,16 +19,16 @@ import torch
 from dpl_core.data.check.job import JobData, check_job
 from dpl_core.data.formats.images import size_of
 from dpl_core.data.sets import Labels
-from dpl_core.method.metrics import confusion_matrix, mean_iou, overlaps
+from dpl_core.method.metrics import mean_iou, overlaps, total_confusion
 from dpl_core.networks.inference import classify
+from dpl_core.plan.hardware import Hardware
 from dpl_core.plan.stages import Predictor, TrainSegmenter
-from dpl_core.report.scores import build_result
 from dpl_core.report.to_label import images_to_label
-from dpl_core.run import JobRun, plan_job
+from dpl_core.run import JobRun, plan_job, train_here
 from dpl_core.spec.documents import merge, parse_document, parse_overrides, resolve_job, with_absolute_paths
 from dpl_core.spec.job import Job
 from dpl_core.store.folders import JobFolder
-from dpl_core.store.keys import with_inputs
+from dpl_core.store.keys import Stage, with_inputs
 from dpl_core.tasks.inputs import load_predictors
 from dpl_core.training.devices import hardware_of, local_device
 from dpl_core.training.distributed import ProcessGroup
@@ -36,6 +37,7 @@ from service.settings import load_settings
 PAIRS = ("sim2real", "day2dusk", "blood-cells", "cracks", "crop-weed", "membranes")
 SCORED_IMAGES = 100
 PLANNED_CORES = 2  # `auto` chooses as for this many, however many threads the experiment has.
+PLANNED_GPU = Hardware("cuda", mixed_precision=True, cores=8, memory_gb=24, workers=1)
 
 
 def read_pair(name: str, folder: Path, overrides: list[str]) -> tuple[Job, JobData]:
@@ -53,40 +55,40 @@ def score_pair(name: str, options: argparse.Namespace, scratch: Path) -> dict[st
     group, truth = ProcessGroup(local_device(job.resources.device)), whole.labelled_target
     assert truth
 
-    def finished(labelled: list[int]) -> JobRun:
-        labels = truth.subset(sorted(labelled)) if labelled else None
-        data = replace(whole, labelled_target=labels)
-        hardware = partial(hardware_of, group.device, PLANNED_CORES)
-        run = plan_job(job, data, load_settings().store, JobFolder((options.out or scratch) / name), hardware)
-        if options.test:
-            stages = run.plan.stages
-        else:
-            stages = with_inputs([run.plan.embedding, *models_of(run).values()])
-        run.complete(stages, partial(run.compute, group))
-        return run
+    def planned(labelled: list[int]) -> JobRun:
+        data = replace(whole, labelled_target=truth.subset(sorted(labelled)) if labelled else None)
+        hardware = PLANNED_GPU if options.gpu else hardware_of(group.device, PLANNED_CORES)
+        folder = JobFolder((options.out or scratch) / name)
+        return plan_job(job, data, load_settings().store, folder, lambda: hardware)
+
+    def complete(run: JobRun, wanted: Iterable[Stage]) -> None:
+        run.complete(with_inputs(wanted), partial(run.compute, group))
 
     names, labelled = [file.name for file in truth.images.files], []
     if options.labels >= len(names) or options.random:
         labelled = random.Random(job.seed).sample(range(len(names)), min(options.labels, len(names)))
     elif options.labels:
-        run = finished([])
+        run = planned([])
+        complete(run, [run.plan.embedding])
         labelled = [names.index(each) for each in images_to_label(run.plan, run.store)[: options.labels]]
-    run = finished(labelled)
-    if options.test:
-        if options.out:
-            run.conclude()
-        return {model: each["miou"] for model, each in build_result(run.plan, run.store)["scores"].items()}
+    run = planned(labelled)
+    if options.test and not options.models:
+        result = run.trained(partial(train_here, group)).conclude()
+        return {model: each["miou"] for model, each in result["scores"].items()}
+    models = {model: stage for model, stage in models_of(run).items() if model in (options.models or [model])}
+    complete(run, models.values())
     unseen = [index for index in range(len(names)) if index not in labelled][:SCORED_IMAGES]
-    scored = replace(whole, labelled_target=truth.subset(unseen)).at_size(run.plan.job).labelled_target
-    return {model: miou(run, stage, scored, group) for model, stage in models_of(run).items()}
+    data = replace(whole, labelled_target=truth.subset(unseen)).at_size(run.plan.job)
+    scored = data.test if options.test else data.labelled_target
+    return {model: miou(run, stage, scored, group) for model, stage in models.items()}
 
 
 def models_of(run: JobRun) -> dict[str, TrainSegmenter]:
     plan = run.plan
     baselines = {name: stage.subject[0].model for name, stage in plan.baselines.items()}
-    rounds = {f"round {number}": each.target_model for number, each in enumerate(plan.adaptation.rounds)}
-    student = {"student": plan.student.model} if plan.student else {}
-    return baselines | dict(list(rounds.items())[1:]) | student
+    *earlier, last = (each.target_model for each in plan.adaptation.rounds)
+    rounds = {f"round-{number}": model for number, model in enumerate(earlier) if number}
+    return baselines | rounds | {"last": last} | ({"student": plan.student.model} if plan.student else {})
 
 
 @torch.inference_mode()
@@ -95,13 +97,11 @@ def miou(run: JobRun, model: TrainSegmenter, truth: Labels, group: ProcessGroup)
     images = (
         replace(truth.images, size=student.job.size) if student and model is student.model else truth.images
     )
-    classes, predictor = model.architecture.classes, Predictor(model, images)
-    predictions = load_predictors(run.store, (predictor,), group.device)
-    confusion = np.zeros((classes, classes + 1), np.int64)
-    for index in range(len(truth.images)):
-        labels = truth.read(index)
-        confusion += confusion_matrix(labels, classify(predictions(index), size_of(labels)), classes)
-    return float(mean_iou(overlaps(confusion), range(classes)))
+    predictions = load_predictors(run.store, (Predictor(model, images),), group.device)
+    labelled = enumerate(map(truth.read, range(len(images))))
+    masks = ((labels, classify(predictions(index), size_of(labels))) for index, labels in labelled)
+    classes = model.architecture.classes
+    return float(mean_iou(overlaps(total_confusion(masks, classes)), range(classes)))
 
 
 def main() -> None:
@@ -111,6 +111,8 @@ def main() -> None:
     parser.add_argument("--pairs", nargs="+", choices=PAIRS, default=PAIRS)
     parser.add_argument("--labels", type=int, default=0, help="train on this many of to_label")
     parser.add_argument("--random", action="store_true", help="draw those images at random instead")
+    parser.add_argument("--gpu", action="store_true", help="take auto's recipe for a GPU, on any device")
+    parser.add_argument("--models", nargs="+", help="train and score only these rows, such as `last`")
     parser.add_argument("--test", action="store_true")
     parser.add_argument("--out", type=Path, help="with --test, leave each pair's outputs in this folder")
     options = parser.parse_args()
