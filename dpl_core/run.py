@@ -54,30 +54,35 @@ class JobRun:
     plan: Plan
     store: Store
     folder: JobFolder
-    defers_student: bool = False
+    only: Sequence[Stage] | None = None  # If set, the plan's other stages wait for what these will show.
 
     @property
     def stages(self) -> Sequence[Stage]:
-        return self.plan.before_student if self.defers_student else self.plan.stages
+        return self.only or self.plan.stages
 
     def trained(self, train: Callable[["JobRun"], None]) -> "JobRun":
-        """Has `train` complete the `stages`, and then those that change with the choice of round.
-
-        A collapse is rare, so the plan first assumes none. A student waits until its teacher is known.
-        """
-        plan = self.plan
-        run = replace(self, defers_student=bool(plan.student and (plan.guard_labels or plan.data.validation)))
-        train(run)
-        sound_round = -1
-        if fallback := before_collapse(plan, self.store):
-            sound_round = fallback.round
-            train(run := run._with_plan(compile_plan(plan.job, plan.data, sound_round)))
-        if run.defers_student:
-            teacher_round = select(run.plan, self.store).round
-            train(run := self._with_plan(compile_plan(plan.job, plan.data, sound_round, teacher_round)))
+        """Has `train` complete the `stages`. A student waits until it is known which round is delivered."""
+        run = self.guarded(train)
+        plan = run.plan
+        student_waits = plan.student and (plan.guard_labels or plan.data.validation)
+        train(replace(run, only=plan.before_student if student_waits else None))
+        selection = select(plan, self.store)
+        if student_waits or selection.collapse:  # The images to label must not come from a collapsed round.
+            sound_round = selection.round if selection.collapse else plan.sound_round
+            train(run := self._replanned(sound_round, selection.round))
         return run
 
-    def _with_plan(self, plan: Plan) -> "JobRun":
+    def guarded(self, train: Callable[["JobRun"], None]) -> "JobRun":
+        """Trains the rounds before those on `labelled_target`, which then start from the last sound one."""
+        plan = self.plan
+        if not (plan.guard_labels and plan.data.labelled_target):
+            return self
+        train(replace(self, only=plan.before_labels))
+        fallback = before_collapse(plan, self.store)
+        return self._replanned(fallback.round) if fallback else self
+
+    def _replanned(self, sound_round: int, teacher_round: int = -1) -> "JobRun":
+        plan = compile_plan(self.plan.job, self.plan.data, sound_round, teacher_round)
         pin(self.store, self.folder.path, plan.stages)
         return replace(self, plan=plan)
 

@@ -60,6 +60,8 @@ class TrialRunner:
             runs = [(record, self._plan(record)) for record in records]
             last = len(runs[0][1].plan.rounds) - 1
             for number in range(min(1, last), last + 1):
+                if number == runs[0][1].plan.adaptation.unlabelled_rounds:
+                    runs = [(record, self._guarded(run)) for record, run in runs]
                 scores = [self._validate(record, run, number) for record, run in runs]
                 if number == last:  # Before the report, from which a stopped trial never returns.
                     for record, run in runs:
@@ -104,11 +106,14 @@ class TrialRunner:
         self.folder.update(record.id, validation=scores)
         return max(scores)
 
-    def _conclude(self, record: Record, run: JobRun) -> None:
-        def train(part: JobRun) -> None:
-            complete_on_ray(part, self.attempt, part.stages)
+    def _guarded(self, run: JobRun) -> JobRun:
+        return with_retries(self.attempt, run.folder, partial(run.guarded, self._train))
 
-        with_retries(self.attempt, run.folder, lambda: run.trained(train).conclude(self.attempt.owner))
+    def _train(self, run: JobRun) -> None:
+        complete_on_ray(run, self.attempt, run.stages)
+
+    def _conclude(self, record: Record, run: JobRun) -> None:
+        with_retries(self.attempt, run.folder, lambda: run.trained(self._train).conclude(self.attempt.owner))
         self.folder.update(record.id, state="succeeded")
 
 

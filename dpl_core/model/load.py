@@ -43,6 +43,10 @@ class Model:
     device: torch.device
     precision: torch.dtype = torch.float32  # Of a transformer's blocks. All else runs in float32.
 
+    def __getstate__(self) -> dict[str, object]:
+        """Leaves out the cached functions, which cannot be pickled, so that a model can go to a process."""
+        return {name: value for name, value in vars(self).items() if not isinstance(value, Segment)}
+
     @property
     def classes(self) -> tuple[str, ...]:
         """The name of each class index."""

@@ -80,10 +80,11 @@ def choose_for_a_gpu(pick: Chooser, work: Workload, hardware: Hardware) -> None:
         steps, reason = affordable(backbone, crop), AFFORDABLE
     warm_up = pick_steps(pick, "source", steps // 10, reason)
     rounds = max(1, pick("rounds", ROUNDS, "parts of one schedule, among which the guard can choose"))
-    steps = rounds * pick_steps(pick, "round", steps // rounds, reason)
+    each = pick_steps(pick, "round", steps // rounds, reason)
     pick_steps(pick, "labelled", warm_up // 4, "a few images need a quarter of the source's steps")
-    _choose_learning(pick, work, name, batch, steps)
-    pick("training.warmup_steps", min(steps * WARMUP_STEPS // STEPS, warm_up // 2), PUBLISHED)
+    # The rates do not depend on `rounds`, so that jobs that differ only in it share their stages.
+    _choose_learning(pick, work, name, batch, min(steps, ROUNDS * each))
+    pick("training.warmup_steps", min(rounds * each * WARMUP_STEPS // STEPS, warm_up // 2), PUBLISHED)
 
 
 def _choose_learning(pick: Chooser, work: Workload, backbone: str, batch: int, steps: int) -> None:
@@ -103,4 +104,4 @@ def _choose_learning(pick: Chooser, work: Workload, backbone: str, batch: int, s
             if isinstance(settings, dict)
             else {section: settings}
         )
-        pick.each(named, PUBLISHED)
+        pick.each(named, "as under the preset vfm-uda")

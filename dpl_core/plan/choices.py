@@ -58,7 +58,7 @@ def wanted_pixels(size: Size, most: int) -> int:
 
 
 def pick_size(pick: Chooser, own: Size, pixels: int, why_smaller: str) -> Size:
-    why = why_smaller if pixels < math.prod(own) else "patches would be too coarse at their own size"
+    why = why_smaller if pixels < math.prod(own) else "at that size, a patch would cover whole objects"
     reason = (
         "the target's own size" if pixels == math.prod(own) else f"the target is {own[0]}x{own[1]}; {why}"
     )

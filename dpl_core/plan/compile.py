@@ -44,6 +44,7 @@ class Plan:
     embedding: Embed
     timing: TimeModel  # Of the first model, since every round's has the same network.
     student: Student | None
+    sound_round: int  # The last round before a collapse, or -1 if none has been seen.
 
     @property
     def source_only(self) -> TrainSegmenter:
@@ -57,13 +58,23 @@ class Plan:
 
     @cached_property
     def before_student(self) -> tuple[Stage, ...]:
-        """The adapted model's and the baselines' stages, with each round's evaluations early."""
+        """The adapted model's and the baselines' stages."""
+        translated = filter(None, [self.adaptation.translated_source, self.adaptation.translated_target])
+        rounds = self._first_rounds(len(self.rounds))
+        return with_inputs([*rounds, *translated, self.embedding, self.timing, *self.baselines.values()])
+
+    @cached_property
+    def before_labels(self) -> tuple[Stage, ...]:
+        """The stages of the rounds that come before those on `labelled_target`."""
+        return with_inputs(self._first_rounds(self.adaptation.unlabelled_rounds))
+
+    def _first_rounds(self, count: int) -> list[Stage]:
+        """Lists so many rounds' models, each with its evaluations straight after it."""
         wanted: list[Stage] = [self.baselines["source_only"]] if self.baselines else []
-        for number, models in enumerate(self.adaptation.rounds):
+        for number, models in enumerate(self.adaptation.rounds[:count]):
             wanted += [models.source_model, models.target_model, *self.guard_labels[number : number + 1]]
             wanted += self.rounds[number].values()
-        wanted += filter(None, [self.adaptation.translated_source, self.adaptation.translated_target])
-        return with_inputs([*wanted, self.embedding, self.timing, *self.baselines.values()])
+        return wanted
 
 
 def compile_plan(job: Job, data: JobData, sound_round: int = -1, teacher_round: int = -1) -> Plan:
@@ -123,6 +134,7 @@ def compile_plan(job: Job, data: JobData, sound_round: int = -1, teacher_round: 
         embedding,
         timing,
         student,
+        sound_round,
     )
 
 

@@ -48,7 +48,7 @@ class Setup:
         if isinstance(start, TrainSegmenter):
             rate = training.learning_rate * method.restart_multiplier
             training = training.model_copy(update={"learning_rate": rate})
-        elif training.keep_statistics:  # There are none yet.
+        elif training.keep_statistics:  # A first stage gathers its own.
             training = training.model_copy(update={"keep_statistics": False})
         return TrainSegmenter(
             name,

@@ -10,7 +10,7 @@ from dpl_core.method.metrics import gain_interval, scored_indexes
 from dpl_core.plan.compile import Evaluations, Plan
 from dpl_core.plan.stages import Evaluate
 from dpl_core.report.delivered import model_costs, student_agreement
-from dpl_core.report.selection import before_collapse, confusion_of, round_statistics, score_of, select
+from dpl_core.report.selection import confusion_of, round_statistics, score_of, select
 from dpl_core.report.to_label import images_to_label
 from dpl_core.report.verdict import caveats, verdict
 from dpl_core.spreadsheets import spreadsheet_text
@@ -39,12 +39,8 @@ def build_result(plan: Plan, store: Store) -> Result:
     occurring = scores["adapted"]["iou"] if scores else {}
     rounds = [_round(plan, store, each) for each in range(len(plan.rounds))]
     labels = _use_of_labels(plan, store)
-    before_labels = None
-    if labels and scores:
-        fallback = before_collapse(plan, store)
-        before_labels = rounds[fallback.round if fallback else labels["first_round"] - 1]["target_path"][
-            "miou"
-        ]
+    unlabelled = rounds[: plan.adaptation.unlabelled_rounds]
+    before_labels = unlabelled[plan.sound_round]["target_path"]["miou"] if labels and scores else None
     return {
         "format": FORMAT,
         "name": job.name,

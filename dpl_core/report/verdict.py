@@ -22,6 +22,8 @@ def caveats(plan: Plan, selection: Selection, before_labels: float | None) -> It
         yield "This was a smoke run, which proves the set-up; its scores mean nothing."
     elif sign := selection.collapse:
         yield f"Adaptation collapsed ({sign}), so the model of round {selection.round} is delivered."
+    elif plan.sound_round >= 0:
+        yield f"Adaptation collapsed after round {plan.sound_round}, so the job went on from there."
     if labels := plan.data.labelled_target:
         images = f"{len(labels.files):,} labelled target image{'s' * (len(labels.files) > 1)}"
         if not plan.adaptation.rounds[selection.round].target_model.supervision:

@@ -179,7 +179,7 @@ class Training(Section):
     `trained`, which random weights need."""
     keep_statistics: bool = False
     """A stage that goes on from an earlier one's model keeps that model's batch-norm statistics, in the
-    decoder too. It then trains as it predicts."""
+    decoder too. Batch norm then uses them in training, as it does in prediction."""
 
 
 class Augmentation(Section):

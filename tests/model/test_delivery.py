@@ -3,6 +3,7 @@
 import base64
 import io
 import json
+import pickle
 import shutil
 from dataclasses import replace
 
@@ -59,7 +60,15 @@ def test_an_int8_export_is_checked_on_the_jobs_images_and_serves_any_size(window
     assert agreement["images"] == len(samples) == 6
     assert agreement["pixels"] == pytest.approx(np.mean(list(map(alike, samples))), abs=0.5)
     assert min(alike(np.tile(samples[0], shape)) for shape in [(1, 1, 1), (1, 7, 1), (7, 1, 1)]) > 95
-    assert onnx.TensorProto.INT8 in {each.data_type for each in onnx.load(file).graph.initializer}
+    graph = onnx.load(file).graph
+    assert onnx.TensorProto.INT8 in {each.data_type for each in graph.initializer}
+    assert "MultiHeadAttention" in {node.op_type for node in graph.node}
+
+
+def test_a_model_that_has_predicted_can_be_sent_to_another_process(windowed):
+    model = load_model(windowed.folder.model)
+    mask = model.predict(noise())
+    assert (pickle.loads(pickle.dumps(model)).predict(noise()) == mask).all()
 
 
 def test_a_huge_token_does_not_round_the_others_to_zero():

@@ -66,10 +66,11 @@ def test_the_gpu_recipe_runs_and_tunes_only_the_last_blocks(scenes, tmp_path):
     _, losses = run.store.summary(run.stage("round-1/target-path"))["curve"][-1]
     assert list(losses) == ["source", "target", "masked"]
     assert {name.split(".")[2] for name in backbone_changes(run) if ".blocks." in name} == {"4", "5"}
-    first, last = (
-        stored_segmenter(run.store, run.stage(name)).head for name in ("source", "round-1/target-path")
+    source, first, last = (
+        stored_segmenter(run.store, run.stage(name)).head
+        for name in ("source", "calibration", "round-1/target-path")
     )
-    assert first.blend[1].running_mean.any()
+    assert not torch.equal(source.blend[1].running_mean, first.blend[1].running_mean)
     assert all(map(torch.equal, first.buffers(), last.buffers()))
     assert not any(map(torch.equal, first.parameters(), last.parameters()))
 
@@ -113,6 +114,9 @@ def test_a_collapse_is_caught_without_target_labels(tmp_path):
     write_scenes(tmp_path / "few", train=2, test=0, size=(96, 64))
     added = {"labelled_target": labelled(tmp_path / "few/source"), "student": {"steps": 2}}
     run = finish(merge(document, added | {"steps": {"labelled": 2}}), tmp_path)
+    assert "Adaptation collapsed after round 1" in run.result["verdict"]
+    started = [event["stage"] for _, event in run.folder.events.read() if event["type"] == "stage_started"]
+    assert started.count("round-3/target-path") == 1
     assert run.stage("round-3/target-path").start.key == run.stage("round-1/target-path").key
     assert run.plan.student.labels.predictors[0].model.key == run.stage("round-4/target-path").key
 

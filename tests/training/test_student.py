@@ -27,7 +27,7 @@ def test_the_default_student_is_a_smaller_network_on_fewer_pixels(scenes):
     assert (student.model.architecture.backbone, student.model.training.tuned, student.job.size) == (
         SMALL.name,
         0,
-        (392, 294),
+        (372, 279),
     )
     named = plan_of(
         scene_job(scenes, preset="auto", size=[480, 360], student={"backbone": "resnet18"})
