@@ -146,7 +146,7 @@ def measure_routes(job: Path, job_id: str, client: Client) -> None:
 def measure_the_rest(scratch: Path) -> None:
     """Times the commands that take no data."""
     torch.save(deeplab_tensors(), scratch / "theirs.pth")
-    run_dpl("small", "import", scratch / "theirs.pth", "--out", scratch / "imported")
+    run_dpl("small", "import", scratch / "theirs.pth", "--out", scratch / "imported", "--branches", 4)
     for command in sys.argv[1:]:
         run_dpl("small", command)
 
@@ -174,7 +174,7 @@ def main(scratch: Path) -> None:
 def shown(seconds: list[float] | None) -> str:
     if not seconds:
         return ""
-    return f"{median(seconds):.1f} s" if median(seconds) > 0.3 else f"{1000 * median(seconds):.0f} ms"
+    return f"{median(seconds):.1f} s" if median(seconds) > 0.15 else f"{1000 * median(seconds):.0f} ms"
 
 
 if __name__ == "__main__":
