@@ -30,13 +30,14 @@ from dpl_core.spec.job import Job
 from dpl_core.store.folders import JobFolder
 from dpl_core.store.keys import Stage, with_inputs
 from dpl_core.tasks.inputs import load_predictors
-from dpl_core.training.devices import hardware_of, local_device
+from dpl_core.training.devices import local_device
 from dpl_core.training.distributed import ProcessGroup
 from service.settings import load_settings
 
 PAIRS = ("sim2real", "day2dusk", "blood-cells", "cracks", "crop-weed", "membranes")
 SCORED_IMAGES = 100
-PLANNED_CORES = 2  # `auto` chooses as for this many, however many threads the experiment has.
+# `auto` chooses as for one of these, whatever the experiment runs on.
+PLANNED_CPU = Hardware("cpu", mixed_precision=True, cores=2, memory_gb=0, workers=1)
 PLANNED_GPU = Hardware("cuda", mixed_precision=True, cores=8, memory_gb=24, workers=1)
 
 
@@ -57,7 +58,7 @@ def score_pair(name: str, options: argparse.Namespace, scratch: Path) -> dict[st
 
     def planned(labelled: list[int]) -> JobRun:
         data = replace(whole, labelled_target=truth.subset(sorted(labelled)) if labelled else None)
-        hardware = PLANNED_GPU if options.gpu else hardware_of(group.device, PLANNED_CORES)
+        hardware = PLANNED_GPU if options.gpu else PLANNED_CPU
         folder = JobFolder((options.out or scratch) / name)
         return plan_job(job, data, load_settings().store, folder, lambda: hardware)
 
@@ -111,7 +112,7 @@ def main() -> None:
     parser.add_argument("--pairs", nargs="+", choices=PAIRS, default=PAIRS)
     parser.add_argument("--labels", type=int, default=0, help="train on this many of to_label")
     parser.add_argument("--random", action="store_true", help="draw those images at random instead")
-    parser.add_argument("--gpu", action="store_true", help="take auto's recipe for a GPU, on any device")
+    parser.add_argument("--gpu", action="store_true", help="take auto's recipe for a GPU, not that for a CPU")
     parser.add_argument("--models", nargs="+", help="train and score only these rows, such as `last`")
     parser.add_argument("--test", action="store_true")
     parser.add_argument("--out", type=Path, help="with --test, leave each pair's outputs in this folder")

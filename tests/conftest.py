@@ -6,7 +6,6 @@ from hypothesis import settings
 
 from dpl_core.data.scenes import write_scenes
 from tests.helpers import auto_job, finish, labelled, long_job, one_thread, scene_job, weight_digests
-from tests.postgresql import running_postgres
 from workers.telemetry import turn_off_telemetry
 
 turn_off_telemetry()
@@ -70,6 +69,8 @@ def unbroken(scenes, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def postgres():
+    from tests.postgresql import running_postgres  # The GPU tests run where no server is installed.
+
     with running_postgres() as server:
         yield server
 

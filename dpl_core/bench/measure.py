@@ -17,7 +17,7 @@ from dpl_core.bench.pairs import Pair, Workbench
 from dpl_core.spec.documents import Document
 from dpl_core.training.devices import cudnn_benchmark, device_name, training_precision
 
-PARTS = ("segmenter", "translator", "labelling", "translation")
+PARTS = ("segmenter", "translator", "dinov2", "labelling", "translation")
 SIDES = ("plain", "tuned")
 
 

@@ -1,7 +1,8 @@
 """Builds each piece of work as a job does it and as the baseline does, on the same weights and tensors."""
 
+import itertools
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -15,9 +16,12 @@ from dpl_core.data.scenes import write_scenes
 from dpl_core.errors import InputError
 from dpl_core.networks.building import build_generator, build_segmenter
 from dpl_core.networks.weights import load_weights, save_weights
+from dpl_core.plan.auto_gpu import BATCH
 from dpl_core.plan.compile import Plan, compile_plan
+from dpl_core.plan.hardware import BASE, SMALL
 from dpl_core.plan.stages import Label, Predictor, Threshold, TrainSegmenter
-from dpl_core.spec.documents import Document, merge, resolve_job
+from dpl_core.spec.documents import Document, look_up, merge, resolve_job
+from dpl_core.spec.job import Job
 from dpl_core.store.keys import Stage
 from dpl_core.store.models import SEGMENTER_FILE
 from dpl_core.store.stages import Store
@@ -30,6 +34,7 @@ from dpl_core.training.distributed import ProcessGroup
 from dpl_core.training.loop import TrainStep
 
 ON_A_CPU = {"size": [512, 256], "training": {"crop": [512, 256], "batch": 2}, "translator": {"batch": 1}}
+DINOV2 = {"cuda": (BASE, 518), "cpu": (SMALL, 224)}  # The first is `auto`'s backbone and crop on 24 GB.
 THRESHOLD = Threshold(0.9, 0.3)
 
 
@@ -45,9 +50,10 @@ class Pair:
 
 @dataclass(frozen=True)
 class Workbench:
-    """A `paper-resnet101` job on generated scenes, whose store holds random networks."""
+    """A `paper-resnet101` and a `vfm-uda` job on generated scenes, whose store holds random networks."""
 
     plan: Plan
+    vfm_uda: Plan
     store: Store
     group: ProcessGroup
 
@@ -61,13 +67,16 @@ class Workbench:
             "segmenter": {"pretrained": False},
         }
         settings = settings | {"consistency": {}}  # The baseline has only the paper's loss terms.
-        job = resolve_job(merge(document, merge({} if device.type == "cuda" else ON_A_CPU, settings)))
+        settings = merge({} if device.type == "cuda" else ON_A_CPU, settings)
+        job = resolve_job(merge(document, settings))
         if (job.segmenter.head, job.translator.network) != ("deeplab_v2", "cyclegan") or not job.size:
             raise InputError("--set: the baseline has only DeepLab-V2 and CycleGAN, at a fixed size")
         write_scenes(folder, train=32 if device.type == "cuda" else 4, test=0, size=job.size)
-        bench = cls(compile_plan(job, check_job(job).data()), Store(folder / "store"), ProcessGroup(device))
+        data = check_job(job).data()
+        plans = compile_plan(job, data), compile_plan(_vfm_uda_job(document, device, settings), data)
+        bench = cls(*plans, Store(folder / "store"), ProcessGroup(device))
         torch.manual_seed(0)
-        for model in bench._models().values():
+        for model in (*bench._models().values(), bench.vfm_uda.adaptation.rounds[0].target_model):
             bench._publish(model, SEGMENTER_FILE, _random_segmenter(model))
         generator = build_generator(job.translator.network, job.translator.width)
         bench._publish(bench._stage("dpit"), generator_file("target_to_source"), generator)
@@ -87,6 +96,14 @@ class Workbench:
         for part in ("generators", "discriminators"):
             baseline.get_submodule(part).load_state_dict(spec.objective.get_submodule(part).state_dict())
         return self._steps(baseline, TrainStep(spec, self.group), self._batch(stage.settings))
+
+    def dinov2(self) -> Pair:
+        start, stage = (each.target_model for each in self.vfm_uda.adaptation.rounds[:2])
+        spec, *_ = segmenter_spec(stage, self.store, self.group)
+        baseline = plain.MeanTeacherStep(stage, self.store.folder(start.key) / SEGMENTER_FILE)
+        batch = self._batch(stage.training, (*DOMAINS, "mixed", "masked"))
+        batch["mixed_pasted"] = batch["source_labels"] % 2 == 0
+        return self._steps(baseline, TrainStep(spec, self.group), batch)
 
     def labelling(self) -> Pair:
         model, files = self._models()["target"], self._files()
@@ -114,13 +131,14 @@ class Workbench:
         planar = {name: tensor.contiguous() for name, tensor in batch.items()}
         count, _, height, width = batch["source_images"].shape
         what, networks = f"{count} + {count} of {width}x{height}", (baseline, take_step.spec.objective)
-        return Pair(what, lambda: baseline(planar), lambda: take_step(batch, 0), networks)
+        steps = itertools.count()  # A teacher follows its model only once in each.
+        return Pair(what, lambda: baseline(planar), lambda: take_step(batch, next(steps)), networks)
 
-    def _batch(self, settings: Any) -> Batch:
+    def _batch(self, settings: Any, views: Sequence[str] = DOMAINS) -> Batch:
         shape, batch = (settings.batch, *settings.crop[::-1]), {}
-        for domain in DOMAINS:
-            batch[f"{domain}_images"] = torch.rand(*shape, 3).permute(0, 3, 1, 2)
-            batch[f"{domain}_labels"] = torch.randint(len(self.plan.job.classes), shape, dtype=torch.uint8)
+        for view in views:
+            batch[f"{view}_images"] = torch.rand(*shape, 3).permute(0, 3, 1, 2)
+            batch[f"{view}_labels"] = torch.randint(len(self.plan.job.classes), shape, dtype=torch.uint8)
         return {name: tensor.to(self.group.device) for name, tensor in batch.items()}
 
     def _run(self, stage: Stage) -> None:
@@ -152,6 +170,18 @@ class Workbench:
 
     def _images(self) -> str:
         return "{} of {}x{}".format(len(self.plan.data.target), *self.plan.data.target.size_at(0))
+
+
+def _vfm_uda_job(document: Document, device: torch.device, settings: Document) -> Job:
+    """Of the user's settings, only the batch applies to it."""
+    backbone, side = DINOV2[device.type]
+    own = {
+        "preset": "vfm-uda",
+        "segmenter": {"backbone": backbone.name},
+        "training": {"crop": [side, side], "batch": look_up(settings, "training.batch", BATCH)},
+        "consistency": {"confidence": 0},  # A random teacher's labels would else give no gradients.
+    }
+    return resolve_job(merge(document, own))
 
 
 @torch.no_grad()

@@ -4,6 +4,7 @@ It has none of the released programs' waste, such as gradients for fixed weights
 product's names, so that both start from the same weights.
 """
 
+import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -168,6 +169,44 @@ class TranslatorStep(nn.Module):
         }
 
 
+class MeanTeacherStep(nn.Module):
+    """VFM-UDA: an averaged teacher labels the target, and the model learns from three views in turn."""
+
+    def __init__(self, stage: TrainSegmenter, weights: Path) -> None:
+        super().__init__()
+        assert stage.target
+        self.settings, training = stage.target.consistency, stage.training
+        self.segmenter = load_weights(build_segmenter(stage.architecture), weights)
+        self.teacher = copy.deepcopy(self.segmenter).eval().requires_grad_(False)
+        for layer in self.segmenter.modules():
+            if isinstance(layer, nn.BatchNorm2d):
+                layer.eval()
+        self.optimizer = torch.optim.AdamW(self.segmenter.parameters(), training.learning_rate)
+
+    def forward(self, batch: Batch) -> Losses:
+        self.zero_grad()
+        with torch.no_grad():
+            for own, latest in zip(self.teacher.parameters(), self.segmenter.parameters(), strict=True):
+                own.lerp_(latest, 1 - self.settings.teacher)
+            images = batch["target_images"]
+            mirrored = _full_size(self.teacher, images.flip(3)).softmax(1).flip(3)
+            confidence, pseudo = ((_full_size(self.teacher, images).softmax(1) + mirrored) / 2).max(1)
+            weight = (confidence >= self.settings.confidence).float().mean((1, 2), keepdim=True)
+        labels, pasted = batch["source_labels"].long(), batch["mixed_pasted"]
+        views = {
+            "source": (batch["source_images"], labels, 1.0),
+            "target": (batch["mixed_images"], labels.where(pasted, pseudo), torch.where(pasted, 1.0, weight)),
+            "masked": (batch["masked_images"], pseudo, weight),
+        }
+        losses = {}
+        for name, (images, wanted, weights) in views.items():
+            logits = _full_size(self.segmenter, images)
+            losses[name] = (F.cross_entropy(logits, wanted, reduction="none") * weights).mean()
+            losses[name].backward()
+        self.optimizer.step()
+        return losses
+
+
 @dataclass(frozen=True)
 class Files:
     """Images at the working size, and a folder for what is made of them."""
@@ -219,6 +258,10 @@ def _fixed(network: nn.Module) -> Iterator[None]:
 
 def _upsampled(maps: Tensor, like: Tensor) -> Tensor:
     return F.interpolate(maps, like.shape[-2:], mode="bilinear", align_corners=True)
+
+
+def _full_size(segmenter: nn.Module, images: Tensor) -> Tensor:
+    return F.interpolate(segmenter(images), images.shape[-2:], mode="bilinear")
 
 
 def _squared(scores: Tensor, wanted: int) -> Tensor:

@@ -34,18 +34,23 @@ def take(workbench, step, side, precision):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(loop, "training_precision", lambda _: precision)
         pair = getattr(workbench, step)()
+    for layer in torch.nn.ModuleList(pair.networks).modules():
+        if isinstance(layer, torch.nn.Dropout2d):
+            layer.eval()
     with autocast(CPU.device, precision if side == "plain" else torch.float32):
         losses = getattr(pair, side)()
     return {name: loss.item() for name, loss in losses.items()}, gradients(pair.networks[side == "tuned"])
 
 
 def errors(found, expected):
-    assert len(found) == len(expected) == 2
+    assert found.keys() == expected.keys() != set()
     return np.array([(found[name] - each).norm() / each.norm() for name, each in expected.items()])
 
 
 # Rounding turns a few ReLUs on or off, and a generator's gradient passes through some seventy layers of them.
-@pytest.mark.parametrize(("step", "tolerance"), [("segmenter", 0.002), ("translator", 0.02)])
+@pytest.mark.parametrize(
+    ("step", "tolerance"), [("segmenter", 0.002), ("translator", 0.02), ("dinov2", 0.002)]
+)
 def test_in_float32_a_tuned_step_is_the_plain_one(workbench, step, tolerance):
     plain, tuned = (take(workbench, step, side, torch.float32) for side in ("plain", "tuned"))
     assert tuned[0] == pytest.approx(plain[0], rel=1e-5)
@@ -75,7 +80,7 @@ def test_labels_and_translations_are_the_plain_ones(workbench, work, least_agree
 @pytest.mark.slow
 def test_the_command_reports_every_part(capsys):
     report = dpl(capsys, "bench", "--repeats=2", "--json", *(f"--set={each}" for each in SMALL)).json
-    for part in (report[name] for name in ("segmenter", "translator", "labelling", "translation")):
+    for part in (report[name] for name in ("segmenter", "translator", "dinov2", "labelling", "translation")):
         assert 0 < part["spread"][0] <= part["speedup"] <= part["spread"][1]
         for side in ("plain", "tuned"):
             assert part[side]["peak_bytes"] > 10**5

@@ -11,29 +11,11 @@ import torch
 from dpl_core.data.scenes import write_scenes
 from dpl_core.spec.documents import merge
 from dpl_core.store.folders import JobFolder
+from tests.gpu.jobs import PAPER, PRECISIONS, SMALL
 from tests.gpu.simulation import build_stand_in
 from tests.helpers import REPOSITORY, labelled, scene_job
 
 pytestmark = pytest.mark.slow
-
-SMALL = {
-    "resources": {"device": "cuda"},
-    "rounds": 1,
-    "control": False,
-    "size": [64, 48],
-    "steps": dict.fromkeys(["source", "translator", "pretrain", "warmup", "dpit", "labelled"], 1)
-    | {"round": 2},
-    "training": {"batch": 2, "crop": [64, 32]},
-    "segmenter": {"backbone": "test_vit", "pretrained": False, "head_width": 16},
-}
-PAPER = {
-    "preset": "paper-resnet101",
-    "warmup_rounds": 1,
-    "segmenter": {"backbone": "test_resnet"},
-    "adversarial": {"width": 4},
-    "translator": {"width": 4, "batch": 2, "crop": [32, 32]},
-}
-PRECISIONS = {"bfloat16": 9, "float16": 7}  # The compute capability that trains in each.
 
 
 def test_jobs_pause_and_end_in_both_precisions_and_a_stray_cpu_tensor_is_caught(tmp_path):

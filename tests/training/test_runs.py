@@ -169,20 +169,6 @@ def test_a_cuda_job_never_falls_back_to_the_cpu(scenes, tmp_path, capsys):
     assert "no 'cuda' device" in outcome.err
 
 
-@pytest.mark.optional
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_a_job_runs_on_the_gpu(scenes, tmp_path, capsys):
-    outcome = dpl(
-        capsys,
-        "run",
-        write_job(tmp_path, scene_job(scenes, seed=7, resources={"device": "cuda"})),
-        "--out",
-        tmp_path,
-    )
-    assert outcome.status == 0
-    assert "Training on cuda" in outcome.err
-
-
 def test_run_leaves_other_peoples_files_alone(scenes, tmp_path, capsys):
     (tmp_path / "model").mkdir()
     (tmp_path / "model/mine.py").touch()
