@@ -4,7 +4,7 @@ Neither changes a stage's key. The first leaves the gradients as they are. So do
 statistics of the batch, such as batch norm's, are then taken from each part.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from functools import partial
 from typing import Any, NamedTuple
@@ -48,19 +48,13 @@ def split(batch: Batch, parts: int) -> Iterator[tuple[Batch, float]]:
         yield {name: tensor[start:stop] for name, tensor in batch.items()} | whole, (stop - start) / size
 
 
-def blocks_of(*networks: nn.Module) -> list[nn.Module]:
-    """Lists the outermost residual and transformer blocks. One that two networks share appears once."""
-    found: list[nn.Module] = []
-    for network in networks:
-        is_block = type(network).__name__.endswith(("Block", "Bottleneck"))
-        found += [network] if is_block else blocks_of(*network.children())
-    return list(dict.fromkeys(found))
-
-
-def recompute_blocks(blocks: Iterable[nn.Module]) -> None:
-    """Makes each block keep only its input. The names of the weights stay."""
-    for block in blocks:
-        block.forward = partial(_recomputed, block, block.forward)
+def recompute_blocks(network: nn.Module) -> None:
+    """Makes each residual or transformer block keep only its input. The names of the weights stay."""
+    if not type(network).__name__.endswith(("Block", "Bottleneck")):
+        for child in network.children():
+            recompute_blocks(child)
+    elif "forward" not in vars(network):  # Two paths may share it.
+        network.forward = partial(_recomputed, network, network.forward)
 
 
 def _recomputed(block: nn.Module, forward: Callable[..., Any], *inputs: Any, **options: Any) -> Any:

@@ -14,13 +14,12 @@ from torch.optim import Optimizer
 
 from dpl_core.errors import StoppedError, WorkError
 from dpl_core.networks.kernels import autocast
-from dpl_core.training import compiling
 from dpl_core.training.allocator import keep_freed_memory
 from dpl_core.training.batches import Batch
 from dpl_core.training.checkpoints import Checkpoints
 from dpl_core.training.devices import cudnn_benchmark, training_precision
 from dpl_core.training.distributed import ProcessGroup
-from dpl_core.training.fitting import PLAIN, Fit, blocks_of, recompute_blocks, split
+from dpl_core.training.fitting import PLAIN, Fit, recompute_blocks, split
 from dpl_core.training.history import Curve, History
 from dpl_core.training.optimizers import Schedule, match_state_layout
 
@@ -91,11 +90,8 @@ class TrainStep:
     def __init__(self, spec: TrainSpec, group: ProcessGroup, fit: Fit = PLAIN) -> None:
         keep_freed_memory()
         self.parts = fit.parts
-        blocks = blocks_of(spec.objective, *spec.fixed_networks)
-        if compiling.pays(group.device, spec.steps):
-            compiling.compile_blocks(blocks)
-        if fit.recomputes:
-            recompute_blocks(blocks)
+        for network in (spec.objective, *spec.fixed_networks) if fit.recomputes else ():
+            recompute_blocks(network)
         self.spec, self.group, self.precision = spec, group, training_precision(group.device)
         self.scaler = torch.GradScaler(group.device.type, enabled=self.precision == torch.float16)
         self.rates = [[parameters["lr"] for parameters in each.param_groups] for each in spec.optimizers]

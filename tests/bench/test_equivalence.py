@@ -26,7 +26,7 @@ def gradients(networks):
     for name, parameter in networks.named_parameters():
         if parameter.grad is not None:
             found.setdefault(name.partition(".")[0], []).append(parameter.grad.flatten())
-    return {name: torch.cat(parts).double() for name, parts in found.items()}
+    return {name: torch.cat(parts).cpu().double() for name, parts in found.items()}
 
 
 def take(workbench, step, side, precision):

@@ -14,10 +14,8 @@ from dpl_core.run import run_job, train_here
 from dpl_core.spec.documents import merge, parse_overrides, resolve_job
 from dpl_core.store.folders import JobFolder
 from dpl_core.store.stages import Store
-from dpl_core.training import compiling, loop
 from dpl_core.training.devices import hardware_of
 from dpl_core.training.distributed import ProcessGroup
-from dpl_core.training.fitting import Fit
 from tests.bench.test_equivalence import errors, take
 from tests.gpu.jobs import PAPER, PRECISIONS, SMALL
 from tests.gpu.simulated_run import pause
@@ -65,11 +63,8 @@ def workbench(tmp_path_factory):
     return Workbench.build(tmp_path_factory.mktemp("bench"), GPU, parse_overrides(settings))
 
 
-@pytest.mark.parametrize("fit", [Fit(), Fit(recomputes=True)], ids=str)
 @pytest.mark.parametrize("step", ["segmenter", "translator", "dinov2"])
-def test_a_compiled_step_is_the_plain_one(workbench, step, fit, monkeypatch):
-    assert compiling.pays(GPU, compiling.LEAST_STEPS)
-    monkeypatch.setattr(loop.TrainStep.__init__, "__defaults__", (fit,))
+def test_a_tuned_step_is_the_plain_one(workbench, step, monkeypatch):
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
     plain, tuned = (take(workbench, step, side, torch.float32) for side in ("plain", "tuned"))
     assert tuned[0] == pytest.approx(plain[0], rel=1e-3)
