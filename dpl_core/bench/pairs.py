@@ -14,8 +14,8 @@ from dpl_core.bench import plain
 from dpl_core.data.check.job import check_job
 from dpl_core.data.scenes import write_scenes
 from dpl_core.errors import InputError
-from dpl_core.networks.building import build_generator, build_segmenter
-from dpl_core.networks.weights import load_weights, save_weights
+from dpl_core.networks.building import build_generator
+from dpl_core.networks.weights import load_weights, new_segmenter, save_weights
 from dpl_core.plan.auto_gpu import BATCH
 from dpl_core.plan.compile import Plan, compile_plan
 from dpl_core.plan.hardware import BASE, SMALL
@@ -131,7 +131,7 @@ class Workbench:
         planar = {name: tensor.contiguous() for name, tensor in batch.items()}
         count, _, height, width = batch["source_images"].shape
         what, networks = f"{count} + {count} of {width}x{height}", (baseline, take_step.spec.objective)
-        steps = itertools.count()  # A teacher follows its model only once in each.
+        steps = itertools.count()  # A teacher follows its model only once a step.
         return Pair(what, lambda: baseline(planar), lambda: take_step(batch, next(steps)), networks)
 
     def _batch(self, settings: Any, views: Sequence[str] = DOMAINS) -> Batch:
@@ -187,7 +187,7 @@ def _vfm_uda_job(document: Document, device: torch.device, settings: Document) -
 @torch.no_grad()
 def _random_segmenter(stage: TrainSegmenter) -> nn.Module:
     """Builds a segmenter with realistic activations: timm's zeros would make most gradients vanish."""
-    segmenter = build_segmenter(stage.architecture)
+    segmenter = new_segmenter(stage.architecture, None)
     for layer in segmenter.modules():
         if isinstance(layer, nn.BatchNorm2d):
             layer.weight.clamp_(min=0.2)

@@ -15,7 +15,10 @@ def bench(
     overrides: Overrides = None,
     as_json: AsJson = False,
 ) -> None:
-    """Time the tuned steps against plain ones, here. --set changes the sizes, such as training.batch=2."""
+    """Time the tuned steps against plain ones, here.
+
+    --set changes the sizes, such as training.batch=2. The dinov2 step takes only that one.
+    """
     os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # The profiler, which counts memory, logs too much.
 
     from dpl_core.bench.measure import run_bench

@@ -37,7 +37,7 @@ def take(workbench, step, side, precision):
     for layer in torch.nn.ModuleList(pair.networks).modules():
         if isinstance(layer, torch.nn.Dropout2d):
             layer.eval()
-    with autocast(CPU.device, precision if side == "plain" else torch.float32):
+    with autocast(workbench.group.device, precision if side == "plain" else torch.float32):
         losses = getattr(pair, side)()
     return {name: loss.item() for name, loss in losses.items()}, gradients(pair.networks[side == "tuned"])
 
@@ -75,6 +75,11 @@ def test_labels_and_translations_are_the_plain_ones(workbench, work, least_agree
     plain = [load(root / f"{index}.png") for index in range(len(tuned))]
     assert len(np.unique(plain)) > 3
     assert np.mean(np.equal(tuned, plain)) > least_agreement
+
+
+def test_a_backbone_that_the_baseline_cannot_take_is_refused(capsys):
+    outcome = dpl(capsys, "bench", "--device=cpu", "--set=segmenter.backbone=test_vit")
+    assert (outcome.status, "needs a ResNet" in outcome.err) == (2, True)
 
 
 @pytest.mark.slow

@@ -14,7 +14,7 @@ from dpl_core.run import run_job, train_here
 from dpl_core.spec.documents import merge, parse_overrides, resolve_job
 from dpl_core.store.folders import JobFolder
 from dpl_core.store.stages import Store
-from dpl_core.training.devices import hardware_of
+from dpl_core.training.devices import hardware_of, training_precision
 from dpl_core.training.distributed import ProcessGroup
 from tests.bench.test_equivalence import errors, take
 from tests.gpu.jobs import PAPER, PRECISIONS, SMALL
@@ -31,9 +31,15 @@ JOBS = {
 }
 
 
+def skip_unless_native(precision):
+    if precision == "bfloat16" and training_precision(GPU) != torch.bfloat16:
+        pytest.skip("this card has no bfloat16")
+
+
 @pytest.mark.parametrize("precision", PRECISIONS)
 @pytest.mark.parametrize("name", JOBS)
 def test_a_job_pauses_and_ends(name, precision, scenes, few_labels, tmp_path, monkeypatch):
+    skip_unless_native(precision)
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda *_: (PRECISIONS[precision], 0))
     labels = {"labelled_target": few_labels} if name == "auto" else {}
     job, folder = resolve_job(scene_job(scenes, **merge(SMALL, JOBS[name]), **labels)), JobFolder(tmp_path)
@@ -69,3 +75,12 @@ def test_a_tuned_step_is_the_plain_one(workbench, step, monkeypatch):
     plain, tuned = (take(workbench, step, side, torch.float32) for side in ("plain", "tuned"))
     assert tuned[0] == pytest.approx(plain[0], rel=1e-3)
     assert errors(tuned[1], plain[1]).max() < 0.05
+
+
+@pytest.mark.parametrize("step", ["segmenter", "translator", "dinov2"])
+def test_in_bfloat16_a_tuned_step_strays_no_further_than_autocast_alone(workbench, step):
+    skip_unless_native("bfloat16")
+    losses, exact = take(workbench, step, "plain", torch.float32)
+    plain, tuned = (take(workbench, step, side, torch.bfloat16) for side in ("plain", "tuned"))
+    assert tuned[0] == pytest.approx(losses, rel=0.02)
+    assert (errors(tuned[1], exact) < 1.5 * errors(plain[1], exact) + 0.01).all()
