@@ -193,7 +193,7 @@ class MeanTeacherStep(nn.Module):
             confidence, pseudo = ((_full_size(self.teacher, images).softmax(1) + mirrored) / 2).max(1)
             weight = (confidence >= self.settings.confidence).float().mean((1, 2), keepdim=True)
         labels, pasted = batch["source_labels"].long(), batch["mixed_pasted"]
-        views = {
+        views: dict[str, tuple[Tensor, Tensor, Tensor | float]] = {
             "source": (batch["source_images"], labels, 1.0),
             "target": (batch["mixed_images"], labels.where(pasted, pseudo), torch.where(pasted, 1.0, weight)),
             "masked": (batch["masked_images"], pseudo, weight),
