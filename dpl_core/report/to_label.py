@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from dpl_core.data.sets import Images, Labels
 from dpl_core.method.coverage import rank_by_coverage
 from dpl_core.plan.compile import Plan
 from dpl_core.store.stages import Store
@@ -13,14 +12,14 @@ MOST = 50
 
 def images_to_label(plan: Plan, store: Store) -> list[str]:
     """Leaves out images that are labelled already, and those that `labelled_target` would refuse."""
-    data, images = plan.data, plan.embedding.images
-    labelled, barred = _among(images, data.labelled_target), _among(images, data.test, data.validation)
+    images = plan.embedding.images
+    labelled, barred = _also_in(plan, "labelled_target"), _also_in(plan, "test", "validation")
     with np.load(store.folder(plan.embedding.key) / EMBEDDINGS_FILE) as stored:
         ranked = rank_by_coverage(stored["areas"], stored["vectors"], labelled, barred, MOST)
     return [images.files[index].name for index in ranked]
 
 
-def _among(images: Images, *sets: Labels | None) -> set[int]:
-    """Returns the indexes of those images that are also in one of the sets."""
-    digests = {digest for labels in sets if labels for digest in labels.images.digests}
-    return {index for index, file in enumerate(images.files) if file.digest in digests}
+def _also_in(plan: Plan, *roles: str) -> set[int]:
+    """Returns the indexes of the embedded images that one of these roles has too."""
+    digests = {digest for role in roles for digest in plan.data.in_target.get(role, ())}
+    return {index for index, file in enumerate(plan.embedding.images.files) if file.digest in digests}

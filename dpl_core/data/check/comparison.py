@@ -4,10 +4,11 @@ import math
 from collections.abc import Iterator
 from itertools import combinations
 
-from dpl_core.data.check.near_copies import LEAST_CORRELATION, MOST_COMPARED, closest
+from dpl_core.data.check.near_copies import LEAST_CORRELATION, MOST_COMPARED, closest, copies
 from dpl_core.data.check.survey import Survey
 from dpl_core.data.formats.intensity import Scaling, scaling_problem
 from dpl_core.data.formats.problems import Fault
+from dpl_core.data.sets import File
 from dpl_core.data.tiles import may_be_mosaic
 from dpl_core.limits import IGNORE
 from dpl_core.spec.job import Job
@@ -24,11 +25,8 @@ def problems_between(job: Job, surveys: Surveys, scalings: dict[str, Scaling]) -
             yield f"target: 'images' also finds the masks of '{role}', such as {mask}. Name the images alone."
     yield from _palette_problems(surveys)
     yield from _order_problems(job, surveys)
-    if shared := shared_images(surveys, "test", "validation"):
-        yield (
-            f"validation: {len(shared):,} images are also test images (such as {shared[0]}), which would let "
-            "test labels choose the model. Remove them from one of the two."
-        )
+    if leak := _leak(surveys, "validation", "test"):
+        yield f"{leak}, which would let test labels choose the model. Remove them from one of the two."
     yield from _labelled_target_problems(surveys)
     scored = {name.casefold() for name in job.score_classes or job.classes}
     for role in job.data():
@@ -99,7 +97,7 @@ def _near_copy_notes(surveys: Surveys) -> Iterator[str]:
         same = {file.digest for file in found.image_files}  # These have a note of their own.
         others = [index for index, file in enumerate(test.image_files) if file.digest not in same]
         sample = others[:: max(1, math.ceil(len(others) / MOST_COMPARED))]
-        correlations, places = closest([test.thumbnails[index] for index in sample], found.thumbnails)
+        places, correlations, _ = closest([test.thumbnails[index] for index in sample], found.thumbnails)
         if not (count := int((correlations >= LEAST_CORRELATION).sum())):
             continue
         best = int(correlations.argmax())
@@ -111,13 +109,21 @@ def _near_copy_notes(surveys: Surveys) -> Iterator[str]:
         )
 
 
+def _leak(surveys: Surveys, role: str, held_out: str) -> str | None:
+    """Describes the images of `role` that `held_out` has too, if there are any."""
+    if not (pairs := same_pictures(surveys, role, held_out)):
+        return None
+    ours, theirs = pairs[0]
+    example = (
+        ours.name if ours.digest == theirs.digest else f"{ours.name}, which looks the same as {theirs.name}"
+    )
+    return f"{role}: {len(pairs):,} of its images are also {held_out} images (such as {example})"
+
+
 def _labelled_target_problems(surveys: Surveys) -> Iterator[str]:
     for role in ("test", "validation"):
-        if shared := shared_images(surveys, "labelled_target", role):
-            yield (
-                f"labelled_target: {len(shared):,} of its images are also {role} images (such as "
-                f"{shared[0]}), whose labels must not be trained on. Remove them from one of the two."
-            )
+        if leak := _leak(surveys, "labelled_target", role):
+            yield f"{leak}, whose labels must not be trained on. Remove them from one of the two."
     if (found := surveys.get("labelled_target")) and sum(map(bool, found.pixels or [])) < 2:
         yield (
             "labelled_target: the masks show only one class, or none, so they cannot say where a class ends. "
@@ -162,6 +168,17 @@ def shared_images(surveys: Surveys, role: str, *others: str) -> list[str]:
     """Returns the names of the images of `role` whose content is also in one of `others`."""
     digests = {file.digest for other in others for file in surveys.get(other, Survey()).image_files}
     return [file.name for file in surveys.get(role, Survey()).image_files if file.digest in digests]
+
+
+def same_pictures(surveys: Surveys, role: str, other: str) -> list[tuple[File, File]]:
+    """Pairs images of `role` with the same ones of `other`, even if they were resized or compressed."""
+    ours, theirs = surveys.get(role, Survey()), surveys.get(other, Survey())
+    places = {file.digest: place for place, file in enumerate(theirs.image_files)}
+    exact = {
+        index: places[file.digest] for index, file in enumerate(ours.image_files) if file.digest in places
+    }
+    found = copies(ours.thumbnails, theirs.thumbnails) | exact
+    return [(ours.image_files[index], theirs.image_files[found[index]]) for index in sorted(found)]
 
 
 def _mask_among(unlabelled: Survey, labelled: Survey) -> str | None:

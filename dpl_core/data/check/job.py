@@ -1,11 +1,11 @@
 """The check that every job runs first, and the checked data that it hands to the plan."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
-from dpl_core.data.check.comparison import Surveys, notes_on, problems_between, shared_images
+from dpl_core.data.check.comparison import Surveys, notes_on, problems_between, same_pictures, shared_images
 from dpl_core.data.check.paths import path_problems
 from dpl_core.data.check.survey import survey
 from dpl_core.data.formats.intensity import FULL_SCALE, SampleRange, Scaling, robust_scaling
@@ -31,6 +31,8 @@ class JobData:
     binary_masks: bool | None  # Whether 255 is the second class. None if the masks at hand decide.
     findings: dict[str, Any]
     float_samples: bool = False  # Whether the target's images need float32.
+    # For each labelled role of the target domain, the digests of the target images that it has too.
+    in_target: dict[str, tuple[bytes, ...]] = field(default_factory=dict)
 
     @property
     def validation(self) -> HeldOutLabels | None:
@@ -121,6 +123,10 @@ class Check:
             binary_masks=None if is_unsaid else legend.is_binary,
             findings=self.findings(),
             float_samples=any(each.is_float for each in target.ranges),
+            in_target={
+                role: tuple(file.digest for _, file in same_pictures(self.surveys, role, "target"))
+                for role in ("labelled_target", "test", "validation")
+            },
         )
 
     def _scaling(self, role: str) -> Scaling:
@@ -150,7 +156,7 @@ def check_job(
             binary=None if legend is None or legend.by_name else legend.is_binary,
             bands=job.data()[ROLES[role].domain].bands,
             is_partial=role == "audit",
-            thumbnails=job.test is not None,
+            thumbnails=bool(job.test or job.validation or job.labelled_target),
             roots=roots,
             progress=partial(progress, role),
         )

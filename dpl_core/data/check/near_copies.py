@@ -1,6 +1,7 @@
-"""Finds images that show nearly the same as others, as the frames of one video do."""
+"""Finds images that were saved again, and those that show nearly the same, as the frames of one video do."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -9,7 +10,10 @@ SIDE = 24
 MOST_COMPARED = 500  # Of a larger test set, this many images are compared with all the others.
 # On the six benchmark pairs, different scenes stay below 0.6, and a copy shifted by 2% mostly reaches 0.8.
 LEAST_CORRELATION = 0.7
-_AT_ONCE = 4096
+# On those pairs, an image that is resized or saved as a JPEG of quality 40 stays above this.
+COPY_CORRELATION = 0.94
+COPY_LEAD = 3  # A copy is this many times nearer to its original than to any other image.
+_AT_ONCE = 2**24  # Correlations.
 
 
 def thumbnail(pixels: np.ndarray) -> bytes:
@@ -22,15 +26,39 @@ def thumbnail(pixels: np.ndarray) -> bytes:
     return np.rint(detail * (127 / (np.abs(detail).max() or 1))).astype(np.int8).tobytes()
 
 
-def closest(thumbnails: Sequence[bytes], others: Sequence[bytes]) -> tuple[np.ndarray, np.ndarray]:
-    """Returns for each thumbnail its highest correlation with one of the others, and that one's index."""
-    ours = _unit_vectors(thumbnails)
-    best, places = np.zeros(len(ours), np.float32), np.zeros(len(ours), int)
-    for start in range(0, len(others), _AT_ONCE):
-        correlations = ours @ _unit_vectors(others[start : start + _AT_ONCE]).T
-        places = np.where(correlations.max(1) > best, start + correlations.argmax(1), places)
-        best = np.maximum(best, correlations.max(1))
-    return best, places
+class Closest(NamedTuple):
+    """For each thumbnail: the most similar of the others, their correlation, and the runner-up's."""
+
+    places: np.ndarray
+    best: np.ndarray
+    second: np.ndarray
+
+
+def closest(thumbnails: Sequence[bytes], others: Sequence[bytes]) -> Closest:
+    ours, theirs = _unit_vectors(thumbnails), _unit_vectors(others)
+    found = Closest(np.zeros(len(ours), int), np.zeros(len(ours)), np.zeros(len(ours)))
+    if not others:
+        return found
+    step = max(1, _AT_ONCE // len(others))
+    for start in range(0, len(ours), step):
+        rows = slice(start, start + step)
+        correlations = ours[rows] @ theirs.T
+        found.places[rows], found.best[rows] = correlations.argmax(1), correlations.max(1)
+        np.put_along_axis(correlations, found.places[rows, None], 0, axis=1)
+        found.second[rows] = correlations.max(1)
+    return found
+
+
+def copies(thumbnails: Sequence[bytes], others: Sequence[bytes]) -> dict[int, int]:
+    """Maps the index of each image that is one of the others, saved again, to the index of that one.
+
+    All images of a fixed camera are alike, so the original must also stand out from the rest.
+    """
+    distinct = {each: index for index, each in enumerate(others)}  # A twin would be its runner-up.
+    places, best, second = closest(thumbnails, list(distinct))
+    is_copy = (best >= COPY_CORRELATION) & (COPY_LEAD * np.maximum(1 - best, 1e-4) < 1 - second)
+    originals = list(distinct.values())
+    return {int(index): originals[places[index]] for index in np.flatnonzero(is_copy)}
 
 
 def _unit_vectors(thumbnails: Sequence[bytes]) -> np.ndarray:
