@@ -25,7 +25,7 @@ from dpl_core.plan.hardware import Hardware
 from dpl_core.plan.resolve import resolve_plan
 from dpl_core.report.outputs import write_outputs
 from dpl_core.report.scores import Result
-from dpl_core.report.selection import before_collapse, select
+from dpl_core.report.selection import select, select_without_labels
 from dpl_core.spec.job import Job
 from dpl_core.store.folders import JobFolder
 from dpl_core.store.keys import Stage
@@ -62,27 +62,25 @@ class JobRun:
 
     def trained(self, train: Callable[["JobRun"], None]) -> "JobRun":
         """Has `train` complete the `stages`. A student waits until it is known which round is delivered."""
-        run = self.guarded(train)
+        run = self.with_start_chosen(train)
         plan = run.plan
-        student_waits = plan.student and (plan.guard_labels or plan.data.validation)
+        student_waits = plan.student and plan.has_choice
         train(replace(run, only=plan.before_student if student_waits else None))
-        selection = select(plan, self.store)
-        if student_waits or selection.collapse:  # The images to label must not come from a collapsed round.
-            sound_round = selection.round if selection.collapse else plan.sound_round
-            train(run := self._replanned(sound_round, selection.round))
+        delivered = select(plan, self.store).round
+        if student_waits or delivered < len(plan.rounds) - 1:
+            train(run := self._replanned(plan.start_round, delivered))
         return run
 
-    def guarded(self, train: Callable[["JobRun"], None]) -> "JobRun":
-        """Trains the rounds before those on `labelled_target`, which then start from the last sound one."""
+    def with_start_chosen(self, train: Callable[["JobRun"], None]) -> "JobRun":
+        """Trains the rounds before those on `labelled_target`, which then go on from the selected one."""
         plan = self.plan
-        if not (plan.guard_labels and plan.data.labelled_target):
+        if not (plan.has_choice and plan.data.labelled_target):
             return self
         train(replace(self, only=plan.before_labels))
-        fallback = before_collapse(plan, self.store)
-        return self._replanned(fallback.round) if fallback else self
+        return self._replanned(select_without_labels(plan, self.store).round)
 
-    def _replanned(self, sound_round: int, teacher_round: int = -1) -> "JobRun":
-        plan = compile_plan(self.plan.job, self.plan.data, sound_round, teacher_round)
+    def _replanned(self, start_round: int, delivered_round: int = -1) -> "JobRun":
+        plan = compile_plan(self.plan.job, self.plan.data, start_round, delivered_round)
         pin(self.store, self.folder.path, plan.stages)
         return replace(self, plan=plan)
 

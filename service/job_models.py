@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from dpl_core.errors import InputError
-from dpl_core.spec.paths import JOB_MODEL
+from dpl_core.spec.paths import HOW_TO_NAME, JOB_MODEL
 from service.settings import Settings
 
 
@@ -18,9 +18,7 @@ def model_folder(name: str | Path, settings: Settings) -> Path:
     if not str(name).startswith("job:"):
         return Path(name)
     if not (model := job_model(str(name), settings)):
-        raise InputError(
-            f"{name}: write job:ID, job:ID/student or job:ID/source-only, with an id from `dpl jobs`"
-        )
+        raise InputError(f"{name}: {HOW_TO_NAME}")
     job_id = model.parent.name
     if not (folder := settings.job_folder(job_id)).path.exists():
         raise InputError(
@@ -31,9 +29,9 @@ def model_folder(name: str | Path, settings: Settings) -> Path:
             f"{name}: job {job_id} has not succeeded, so it has no model; see `dpl status {job_id}`"
         )
     if not model.is_dir():
-        with_student = " with 'student: true'" * (model.name == "student")
+        needs = {"student": " with 'student: true'", "labelled-only": " with 'labelled_target' and 'test'"}
         raise InputError(
-            f"{name}: job {job_id} has no {model.name}/ folder; submit it again{with_student}, "
+            f"{name}: job {job_id} has no {model.name}/ folder; submit it again{needs.get(model.name, '')}, "
             "which reuses its stored stages"
         )
     return model

@@ -61,7 +61,7 @@ class TrialRunner:
             last = len(runs[0][1].plan.rounds) - 1
             for number in range(min(1, last), last + 1):
                 if number == runs[0][1].plan.adaptation.unlabelled_rounds:
-                    runs = [(record, self._guarded(run)) for record, run in runs]
+                    runs = [(record, self._with_start_chosen(run)) for record, run in runs]
                 scores = [self._validate(record, run, number) for record, run in runs]
                 if number == last:  # Before the report, from which a stopped trial never returns.
                     for record, run in runs:
@@ -106,8 +106,8 @@ class TrialRunner:
         self.folder.update(record.id, validation=scores)
         return max(scores)
 
-    def _guarded(self, run: JobRun) -> JobRun:
-        return with_retries(self.attempt, run.folder, partial(run.guarded, self._train))
+    def _with_start_chosen(self, run: JobRun) -> JobRun:
+        return with_retries(self.attempt, run.folder, partial(run.with_start_chosen, self._train))
 
     def _train(self, run: JobRun) -> None:
         complete_on_ray(run, self.attempt, run.stages)

@@ -38,18 +38,24 @@ class Plan:
     data: JobData
     adaptation: Adaptation
     control: TrainSegmenter | None
+    labelled_only: TrainSegmenter | None
     baselines: Evaluations
     rounds: tuple[Evaluations, ...]  # Each round's evaluations by name, from round 0.
-    guard_labels: tuple[Label, ...]  # With `guard`, each round's on some target images.
+    guard_labels: tuple[Label, ...]  # With `guard`, each round's predictions for some target images.
     embedding: Embed
     timing: TimeModel  # Of the first model, since every round's has the same network.
     student: Student | None
-    sound_round: int  # The last round before a collapse, or -1 if none has been seen.
+    start_round: int  # The round that those on `labelled_target` go on from.
 
     @property
     def source_only(self) -> TrainSegmenter:
         """The source-only control or, in a job without one, the model that adaptation started from."""
         return self.control or self.adaptation.rounds[0].source_model
+
+    @property
+    def has_choice(self) -> bool:
+        """Whether the guard or validation labels may select another round than the last."""
+        return bool(self.guard_labels or self.data.validation)
 
     @cached_property
     def stages(self) -> tuple[Stage, ...]:
@@ -69,7 +75,7 @@ class Plan:
         return with_inputs(self._first_rounds(self.adaptation.unlabelled_rounds))
 
     def _first_rounds(self, count: int) -> list[Stage]:
-        """Lists so many rounds' models, each with its evaluations straight after it."""
+        """Lists the models of the first `count` rounds, each followed by its evaluations."""
         wanted: list[Stage] = [self.baselines["source_only"]] if self.baselines else []
         for number, models in enumerate(self.adaptation.rounds[:count]):
             wanted += [models.source_model, models.target_model, *self.guard_labels[number : number + 1]]
@@ -77,10 +83,11 @@ class Plan:
         return wanted
 
 
-def compile_plan(job: Job, data: JobData, sound_round: int = -1, teacher_round: int = -1) -> Plan:
-    """Both rounds are the last unless training has shown otherwise.
+def compile_plan(job: Job, data: JobData, start_round: int = -1, delivered_round: int = -1) -> Plan:
+    """Builds a job's stages. The two rounds are known only after training; -1 assumes the last.
 
-    `sound_round` is the last before a collapse. `teacher_round` is the delivered one, for a student.
+    Training on `labelled_target` goes on from `start_round`. The model of `delivered_round` teaches the
+    student, and chooses the images to label.
     """
     data = data.at_size(job)
     source, held_out = _split_source(job, data.source)
@@ -88,20 +95,17 @@ def compile_plan(job: Job, data: JobData, sound_round: int = -1, teacher_round: 
     setup = Setup(job, *starting_point(job), source.images, source, target)
     adaptation = RECIPES[job.recipe](setup)
 
-    baselines, control = {}, None
+    baselines, control, labels_alone = {}, None, None
     if data.test:
         baselines["source_only"] = _score("source/test", adaptation.rounds[0].source_model, data.test)
     if data.test and job.control:
         control = setup.source_only("control", adaptation.rounds[-1].target_model.total_steps)
         baselines["source_only_long"] = _score("control/test", control, data.test)
-    best = adaptation.rounds[sound_round]
     if labelled := data.labelled_target:
-        adaptation = with_labelled_rounds(setup, adaptation, best, labelled)
-        best = adaptation.rounds[-1]
+        adaptation = with_labelled_rounds(setup, adaptation, adaptation.rounds[start_round], labelled)
         if data.test:
-            baselines["labelled_only"] = _score(
-                "labelled-only/test", labelled_only(setup, labelled), data.test
-            )
+            labels_alone = labelled_only(setup, labelled)
+            baselines["labelled_only"] = _score("labelled-only/test", labels_alone, data.test)
 
     rounds, guard_labels = [], []
     for number, models in enumerate(adaptation.rounds):
@@ -119,22 +123,23 @@ def compile_plan(job: Job, data: JobData, sound_round: int = -1, teacher_round: 
                 f"{name}/target-path/validation", models.target_model, data.validation
             )
         rounds.append(evaluations | dict(_test_evaluations(job, data, adaptation, number, models)))
-    embedding = Embed("embedding", best.target_model, _at_most(EMBEDDED_IMAGES, target))
+    delivered = adaptation.rounds[delivered_round].target_model
+    embedding = Embed("embedding", delivered, _at_most(EMBEDDED_IMAGES, target))
     timing = TimeModel("timing", adaptation.rounds[0].source_model, target.subset([0]))
-    teacher = adaptation.rounds[teacher_round].target_model
-    student = plan_student(job, data, setup, teacher) if job.student else None
+    student = plan_student(job, data, setup, delivered) if job.student else None
     return Plan(
         job,
         data,
         adaptation,
         control,
+        labels_alone,
         baselines,
         tuple(rounds),
         tuple(guard_labels),
         embedding,
         timing,
         student,
-        sound_round,
+        start_round,
     )
 
 

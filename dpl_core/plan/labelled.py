@@ -63,7 +63,7 @@ def _next_round(
 
 
 def _cross_validation(setup: Setup, start: TrainSegmenter, labels: TargetLabels) -> CrossValidate | None:
-    """Returns None if the source must stay: for a class that these labels lack, or for want of folds."""
+    """Returns None if the source must stay, since these labels lack a class or are too few to split."""
     pixels = labels.class_pixels()
     usable = [index for index, counts in enumerate(pixels) if counts.any()]
     if len(usable) < FOLDS or (setup.labels.class_pixels().any(0) & ~pixels.any(0)).any():

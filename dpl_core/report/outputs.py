@@ -48,6 +48,8 @@ def write_outputs(plan: Plan, store: Store, folder: JobFolder, owner: str | None
         draft = JobFolder(Path(scratch))
         _write_adapted(draft.model, plan, store, result["selected_round"])
         _write_model(draft.source_only, plan, store, plan.source_only)
+        if plan.labelled_only:
+            _write_model(draft.labelled_only, plan, store, plan.labelled_only)
         if student := plan.student:
             _write_model(draft.student, replace(plan, job=student.job), store, student.model)
         _write_samples(draft.samples, plan.data.target)

@@ -39,8 +39,7 @@ def build_result(plan: Plan, store: Store) -> Result:
     occurring = scores["adapted"]["iou"] if scores else {}
     rounds = [_round(plan, store, each) for each in range(len(plan.rounds))]
     labels = _use_of_labels(plan, store)
-    unlabelled = rounds[: plan.adaptation.unlabelled_rounds]
-    before_labels = unlabelled[plan.sound_round]["target_path"]["miou"] if labels and scores else None
+    before_labels = rounds[labels["start_round"]]["target_path"]["miou"] if labels and scores else None
     return {
         "format": FORMAT,
         "name": job.name,
@@ -97,6 +96,7 @@ def _use_of_labels(plan: Plan, store: Store) -> dict[str, Any] | None:
     choice = plan.adaptation.cross_validation
     return {
         "first_round": plan.adaptation.unlabelled_rounds,
+        "start_round": range(plan.adaptation.unlabelled_rounds)[plan.start_round],
         "with_source": not choice or keeps_source(store, choice),
         "cross_validation": store.summary(choice) if choice else None,
     }

@@ -21,16 +21,30 @@ class Selection:
 
 def select(plan: Plan, store: Store) -> Selection:
     """Selects the best round on validation labels if there are any, or else the last before any collapse."""
-    numbers = range(len(plan.rounds))
     if plan.data.validation:
-        scores = [score_of(plan, store, evaluations["validation"])["miou"] for evaluations in plan.rounds]
-        return Selection(max(reversed(numbers), key=scores.__getitem__), "validation")
+        return _best_validated(plan, store, len(plan.rounds))
+    unlabelled = select_without_labels(plan, store)
+    if not plan.data.labelled_target:
+        return unlabelled
     # The signs of collapse are judged by the source, which true labels of the target overrule.
-    fallback = None if plan.data.labelled_target else before_collapse(plan, store)
-    return fallback or Selection(numbers[-1], "last")
+    return Selection(len(plan.rounds) - 1, "last", unlabelled.collapse)
 
 
-def before_collapse(plan: Plan, store: Store) -> Selection | None:
+def select_without_labels(plan: Plan, store: Store) -> Selection:
+    """Selects the round that the job would deliver without `labelled_target`, whose rounds go on from it."""
+    count = plan.adaptation.unlabelled_rounds
+    if plan.data.validation:
+        return _best_validated(plan, store, count)
+    return _before_collapse(plan, store) or Selection(count - 1, "last")
+
+
+def _best_validated(plan: Plan, store: Store, count: int) -> Selection:
+    """Selects among the first `count` rounds. Of two with the same score, the later wins."""
+    scores = [score_of(plan, store, each["validation"])["miou"] for each in plan.rounds[:count]]
+    return Selection(max(reversed(range(count)), key=scores.__getitem__), "validation")
+
+
+def _before_collapse(plan: Plan, store: Store) -> Selection | None:
     """Returns the round before the first in which the guard sees a collapse, among those without labels."""
     if not plan.guard_labels:
         return None

@@ -1,4 +1,4 @@
-"""Says in one sentence whether adaptation helped."""
+"""Says briefly whether adaptation helped."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -15,15 +15,15 @@ BASELINES = {
 
 def caveats(plan: Plan, selection: Selection, before_labels: float | None) -> Iterator[str]:
     """Yields what a reader must know first. `before_labels` is the test mIoU before `labelled_target`."""
-    test, source = plan.data.test, plan.data.source.images.digests
+    test, source, sign = plan.data.test, plan.data.source.images.digests, selection.collapse
     if test and test.images.files[0].digest in source:
         yield "The test images are all source images, so these scores say nothing about new images."
     if plan.job.preset == "smoke":
         yield "This was a smoke run, which proves the set-up; its scores mean nothing."
-    elif sign := selection.collapse:
+    elif selection.by == "fallback":
         yield f"Adaptation collapsed ({sign}), so the model of round {selection.round} is delivered."
-    elif plan.sound_round >= 0:
-        yield f"Adaptation collapsed after round {plan.sound_round}, so the job went on from there."
+    elif sign:
+        yield f"Adaptation collapsed ({sign}), so the job went on from round {plan.start_round}."
     if labels := plan.data.labelled_target:
         images = f"{len(labels.files):,} labelled target image{'s' * (len(labels.files) > 1)}"
         if not plan.adaptation.rounds[selection.round].target_model.supervision:
@@ -49,24 +49,21 @@ def verdict(scores: dict[str, Any], gains: dict[str, Any]) -> str:
         every, best = "both source-only models", "the better source-only model"
     else:
         every = best = BASELINES[rival]
-    over = ""
-    if gain > 0:
-        outcome = f"beat {every}"
-        doubtful = [name for name, each in gains.items() if low is None or each["low"] <= 0]
-        clear = not doubtful
-        if doubtful and rival not in doubtful:
-            low, high = gains[doubtful[0]]["low"], gains[doubtful[0]]["high"]
-            over = f" over {BASELINES[doubtful[0]]}"
-    else:
-        outcome = f"did not beat {best}"
-        clear = high is not None and high < 0
+    outcome = f"beat {every}" if gain > 0 else f"did not beat {best}"
+    sentence = f"Adaptation {outcome}: {figures}, a difference of {gain:+.1f} points"
     if low is None:
-        noise = "but one test image cannot tell that from noise"
+        sentence += ", but one test image cannot tell that from noise."
+    elif low <= 0 <= high:
+        sentence += f", which could be {_noise(gains[rival])}."
+    elif gain > 0 and (doubtful := [name for name, each in gains.items() if each["low"] <= 0]):
+        other = gains[doubtful[0]]
+        sentence += f". Its {other['miou']:+.1f} over {BASELINES[doubtful[0]]} could be {_noise(other)}."
     else:
-        chance = "is unlikely to be" if clear else "could be"
-        interval = f"95% interval {low:+.1f} to {high:+.1f}{over}"
-        noise = f"which {chance} noise from the choice of test images ({interval})"
-    sentence = f"Adaptation {outcome}: {figures}, a difference of {gain:+.1f} points, {noise}."
+        sentence += f", which is unlikely to be {_noise(gains[rival])}."
     if "labelled_only" in scores and rival != "labelled_only":
         return f"{sentence} Those labels alone give {scores['labelled_only']['miou']:.1f}."
     return sentence
+
+
+def _noise(gain: dict[str, float]) -> str:
+    return f"noise from the choice of test images (95% interval {gain['low']:+.1f} to {gain['high']:+.1f})"

@@ -8,7 +8,9 @@ from pydantic import AfterValidator
 
 from dpl_core.spec.buckets import BucketPath, as_path
 
-JOB_MODEL = re.compile(r"job:([0-9a-f]{12})(?:/(student|source-only))?")  # A model of the service's job.
+# A model of one of the service's jobs.
+JOB_MODEL = re.compile(r"job:([0-9a-f]{12})(?:/(student|source-only|labelled-only))?")
+HOW_TO_NAME = "write job:ID, with an id from `dpl jobs`; /student, /source-only or /labelled-only may follow"
 
 
 def _usable_path(path: Path) -> Path:
@@ -26,7 +28,7 @@ def _usable_model(path: Path) -> Path:
     if not str(path).startswith("job:"):
         return _usable_path(path)
     if not JOB_MODEL.fullmatch(str(path)):
-        raise ValueError("write job:ID, job:ID/student or job:ID/source-only, with an id from `dpl jobs`")
+        raise ValueError(HOW_TO_NAME)
     return path
 
 

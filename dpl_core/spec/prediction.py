@@ -17,7 +17,7 @@ class Prediction(Section):
     name: Name = "prediction"
     """The name under which the prediction is listed."""
     model: ModelPath
-    """The model to apply: `job:ID`, `job:ID/student`, `job:ID/source-only`, or a model's folder."""
+    """The model to apply: `job:ID`, another of its models such as `job:ID/student`, or a model's folder."""
     images: AbsolutePath
     """The images to segment: one file, a folder or a glob."""
     dual: bool = False

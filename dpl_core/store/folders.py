@@ -52,6 +52,10 @@ class JobFolder:
         return self.path / "source-only"
 
     @property
+    def labelled_only(self) -> Path:
+        return self.path / "labelled-only"
+
+    @property
     def student(self) -> Path:
         return self.path / "student"
 
@@ -63,7 +67,8 @@ class JobFolder:
     @property
     def outputs(self) -> tuple[Path, ...]:
         """What a finished job may leave. `result.json` is last, since it marks the others as complete."""
-        return self.model, self.source_only, self.student, self.samples, self.scores, self.report, self.result
+        models = self.model, self.source_only, self.labelled_only, self.student
+        return *models, self.samples, self.scores, self.report, self.result
 
     def require_no_foreign_files(self) -> None:
         """Refuses a folder in which a job would read, replace or move someone else's files."""

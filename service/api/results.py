@@ -78,6 +78,8 @@ class UseOfLabels(_Described):
     """How the rounds on `labelled_target` were trained."""
 
     first_round: int
+    start_round: int
+    """The earlier round whose model `first_round` goes on from."""
     with_source: bool
     cross_validation: dict[str, float] | None
     """The mIoU `with_source` and `without_source`, on labelled target images that were left out."""

@@ -75,6 +75,8 @@ def show_result(result: Document, folder: str) -> None:
     say(f"\nReport  {folder}/report.html\nResult  {folder}/result.json\nModel   {folder}/model")
     if "to_label" in result:  # Version 0.1.0 wrote neither that key nor this folder.
         say(f"        {folder}/source-only, for the model without adaptation")
+    if "labelled_only" in result["scores"]:
+        say(f"        {folder}/labelled-only, for the model of the target's labels alone")
     if student:
         say(f"        {folder}/student, for the small and quick model")
 

@@ -53,7 +53,7 @@ def oddly_named(trained, scenes, tmp_path_factory):
             ["beat both", "against 46.0 for the source-only control", "+4.0", "unlikely to be noise"],
         ),
         ((10, 8, 12), (1, -1, 3), ["beat both", "could be noise", "-1.0 to +3.0"]),
-        ((2, -1, 5), (1, 0.5, 2), ["beat both", "could be noise", "-1.0 to +5.0"]),
+        ((2, -1, 5), (1, 0.5, 2), ["beat both", "+2.0 over the source-only model could be", "-1.0 to +5.0"]),
         ((10, 8, 12), (-2, -3, -1), ["did not beat", "-2.0", "unlikely to be noise"]),
         (
             (-1, -3, 1),

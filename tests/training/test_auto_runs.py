@@ -114,7 +114,8 @@ def test_a_collapse_is_caught_without_target_labels(tmp_path):
     write_scenes(tmp_path / "few", train=2, test=0, size=(96, 64))
     added = {"labelled_target": labelled(tmp_path / "few/source"), "student": {"steps": 2}}
     run = finish(merge(document, added | {"steps": {"labelled": 2}}), tmp_path)
-    assert "Adaptation collapsed after round 1" in run.result["verdict"]
+    assert run.result["collapse"].startswith("in round 2, ")
+    assert f"({run.result['collapse']}), so the job went on from round 1." in run.result["verdict"]
     started = [event["stage"] for _, event in run.folder.events.read() if event["type"] == "stage_started"]
     assert started.count("round-3/target-path") == 1
     assert run.stage("round-3/target-path").start.key == run.stage("round-1/target-path").key

@@ -9,9 +9,20 @@ import pytest
 
 from dpl_core.data.check.job import check_job
 from dpl_core.plan.stages import CrossValidate, Evaluate
+from dpl_core.report import selection
 from dpl_core.spec.documents import resolve_job
 from dpl_core.tasks import runner
-from tests.helpers import auto_job, copy_of_store, finish, labelled, load, plan_of, save, scene_job
+from tests.helpers import (
+    auto_job,
+    copy_of_store,
+    finish,
+    labelled,
+    load,
+    plan_of,
+    save,
+    scene_job,
+    weight_digests,
+)
 
 GRASS, CAR = 1, 5
 
@@ -46,6 +57,7 @@ def test_adding_labels_to_a_finished_job_reuses_all_of_it(job, run, scenes, few_
     baseline = after.stage("labelled-only")
     assert (baseline.start, baseline.target) == (after.stage("source").start, None)
     assert baseline.labels == after.plan.data.labelled_target
+    assert weight_digests(after.folder.labelled_only) == weight_digests(after.store.folder(baseline.key))
 
 
 def test_labels_that_contradict_the_source_overrule_it(scenes, few_labels, tmp_path):
@@ -75,6 +87,16 @@ def test_a_round_follows_the_cross_validation(scenes, few_labels, tmp_path, monk
     assert run.result["labelled_target"]["with_source"] == with_source
 
 
+def test_the_labels_go_on_from_the_round_that_validation_chooses(scenes, few_labels, tmp_path, monkeypatch):
+    by_round = {"round-0": 60, "round-1": 50, "round-2": 70, "round-3": 65}
+    monkeypatch.setattr(selection, "score_of", lambda _, __, stage: {"miou": by_round[stage.name[:7]]})
+    blocks = {"test": None, "validation": labelled(scenes / "test"), "labelled_target": few_labels}
+    run = finish(scene_job(scenes, recipe="self_training", **blocks), tmp_path)
+    assert (run.result["labelled_target"]["start_round"], run.result["selected_round"]) == (0, 2)
+    assert run.stage("round-2/target-path").start.key == run.stage("source").key
+    assert run.plan.embedding.model.key == run.stage("round-2/target-path").key
+
+
 def test_each_fold_is_scored_on_images_that_it_has_not_seen(scenes, few_labels):
     plan = plan_of(scene_job(scenes, labelled_target=few_labels))
     folds, every = plan.adaptation.cross_validation.folds, plan.data.labelled_target.images.digests
@@ -87,7 +109,12 @@ def test_each_fold_is_scored_on_images_that_it_has_not_seen(scenes, few_labels):
 def test_the_source_stays_for_a_class_that_partial_masks_lack(scenes, few_labels, tmp_path):
     partial = relabelled(few_labels, tmp_path / "few", lambda mask: np.where(mask == CAR, 255, mask))
     run = finish(scene_job(scenes, recipe="self_training", test=None, labelled_target=partial), tmp_path)
-    assert run.result["labelled_target"] == {"first_round": 2, "with_source": True, "cross_validation": None}
+    assert run.result["labelled_target"] == {
+        "first_round": 2,
+        "start_round": 1,
+        "with_source": True,
+        "cross_validation": None,
+    }
 
 
 @pytest.mark.parametrize("role", ["test", "validation"])

@@ -1,7 +1,7 @@
 """Augmented views for a frozen backbone, which would otherwise see each image only as it is.
 
 A view is a crop that is zoomed, mirrored and recoloured before the backbone reads it. Views depend on the
-images alone, and not on the stage or its seed, so that each is encoded once and then serves every training.
+data alone, and not on the stage or its seed, so that each is encoded once and then serves every training.
 """
 
 from collections.abc import Callable
@@ -106,7 +106,7 @@ def _of_views(
 
     @lru_cache(maxsize=1)  # Its image and its labels are asked for one after the other.
     def view(number: int) -> Sample:
-        random = np.random.default_rng([kind, 2, number])
+        random = np.random.default_rng([kind, 2, number])  # The 2 sets it apart from the window's draws.
         sample = cut(number, random)
         return sample | {"images": recolour(random, sample["images"], strength)}
 
