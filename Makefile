@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 
 .PHONY: demo test test-all soak lint install
@@ -24,8 +24,10 @@ lint: install
 
 install: .venv/installed
 
-.venv/installed: pyproject.toml constraints.txt
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.11")'
-	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+.venv/pyvenv.cfg: .python-version
+	@command -v $(PYTHON) >/dev/null || { echo "$(PYTHON) is needed. Install it, or give its path: make PYTHON=..."; exit 1; }
+	$(PYTHON) -m venv --clear .venv
+
+.venv/installed: .venv/pyvenv.cfg pyproject.toml constraints.txt
 	$(BIN)/pip install --constraint constraints.txt --editable ".[dev]"
 	touch $@

@@ -1,7 +1,7 @@
 # One image for the API, MLflow and every Ray node. From the repository's root:
 #   docker build -f deploy/Dockerfile -t dpl-service:0.1.0 .
 # PyPI's torch brings its own CUDA libraries, so a node needs only NVIDIA's driver (580 or later) and container toolkit.
-FROM python:3.11-slim
+FROM python:3.14-slim
 
 # KubeRay's probes call wget.
 RUN apt-get update && apt-get install -y --no-install-recommends wget && rm -r /var/lib/apt/lists

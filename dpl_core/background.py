@@ -9,17 +9,14 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import TypeVar
 
 logger = logging.getLogger(__name__)
 
-Item = TypeVar("Item")
-Outcome = TypeVar("Outcome")
 
 THREADS = min(8, os.cpu_count() or 1)
 
 
-def pipelined(
+def pipelined[Item, Outcome](
     work: Callable[[Item], Outcome], items: Iterable[Item], threads: int = THREADS
 ) -> Iterator[Outcome]:
     """Maps `work` over the items in order, a few items ahead. The caller's thread produces the items.

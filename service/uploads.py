@@ -16,11 +16,10 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, TypedDict
 
 from filelock import BaseFileLock, FileLock
 from pydantic import Field
-from typing_extensions import TypedDict
 
 from dpl_core.errors import InputError
 from dpl_core.store.files import read_json, replacing, write_json

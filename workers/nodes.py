@@ -5,7 +5,6 @@ import socket
 from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
 
 import ray
 import torch
@@ -25,8 +24,6 @@ from dpl_core.training.devices import hardware_of, local_device
 from dpl_core.training.nvidia import gpu_problem
 from workers.attempt import MOUNT_ADVICE, Attempt, Placement
 
-Answer = TypeVar("Answer")
-
 
 def checked_data(job: Job, attempt: Attempt) -> JobData:
     require_paths_on_this_node(job, attempt)
@@ -41,7 +38,7 @@ def require_paths_on_this_node(job: Job, attempt: Attempt) -> None:
         )
 
 
-def on_a_worker(attempt: Attempt, activity: str, work: Callable[[torch.device], Answer]) -> Answer:
+def on_a_worker[Answer](attempt: Attempt, activity: str, work: Callable[[torch.device], Answer]) -> Answer:
     """Calls `work` with one worker's resources, since the driver's node may have no GPU."""
     placement = attempt.placement
     attempt.job_folder.events.report_progress(activity, 0.0, waiting=True)
@@ -53,7 +50,7 @@ def on_a_worker(attempt: Attempt, activity: str, work: Callable[[torch.device], 
         raise error.cause from None
 
 
-def _on_device(placement: Placement, work: Callable[[torch.device], Answer]) -> Answer:
+def _on_device[Answer](placement: Placement, work: Callable[[torch.device], Answer]) -> Answer:
     require_assigned_gpu(placement)
     return work(local_device(placement.device))
 

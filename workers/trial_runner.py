@@ -6,7 +6,6 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict, dataclass
 from functools import partial
 from statistics import fmean
-from typing import TypeVar
 
 from filelock import FileLock
 from ray import tune
@@ -32,8 +31,6 @@ from workers.stalls import ending_if_stalled
 from workers.train import complete_on_ray
 
 ROUND, SCORE = "round", "validation_miou"  # What a search reports to Tune.
-
-Answer = TypeVar("Answer")
 
 
 @dataclass(frozen=True)
@@ -117,7 +114,7 @@ class TrialRunner:
         self.folder.update(record.id, state="succeeded")
 
 
-def with_retries(attempt: Attempt, trial: JobFolder, work: Callable[[], Answer]) -> Answer:
+def with_retries[Answer](attempt: Attempt, trial: JobFolder, work: Callable[[], Answer]) -> Answer:
     """Tries a trial's interrupted work again under a job's retry budget, and disturbs no other trial."""
     events, budget, offset = trial.events, RetryBudget(), 0
     while True:

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import groupby, islice
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -15,8 +14,6 @@ from dpl_core.data.tiles import WHOLE_PIXELS, Box, tiles
 from dpl_core.method.labels import fuse
 from dpl_core.networks.kernels import quick_encoder
 from dpl_core.networks.segmenter import Segmenter, TransformerSegmenter
-
-Item = TypeVar("Item")
 
 BATCH_PIXELS = 2 * WHOLE_PIXELS  # Read by a GPU at once.
 BLOCK_VALUES = 2**23  # Upsampled probabilities held at once.
@@ -62,7 +59,7 @@ def quick_segment(segmenter: Segmenter, precision: torch.dtype, white_level: int
     return Segment(lambda images: segmenter(images, encode(images).float()), device, white_level)
 
 
-def batches_of(
+def batches_of[Item](
     items: Iterable[Item], pixels: Callable[[Item], np.ndarray], device: torch.device
 ) -> Iterator[list[Item]]:
     """Groups neighbouring items whose images have one shape. On a CPU, each is taken alone."""
@@ -72,7 +69,7 @@ def batches_of(
             yield batch
 
 
-def predicted_in_batches(
+def predicted_in_batches[Item](
     items: Iterable[tuple[Item, list[Prediction]]], device: torch.device
 ) -> Iterator[tuple[Item, list[Prediction]]]:
     """Passes on each item with its predictions, whose logits it computes for several images at once."""

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import timm
 import torch
@@ -25,8 +25,6 @@ from dpl_core.spec.job import Job
 from dpl_core.store.downloads import on_disk
 from dpl_core.store.files import file_digest
 
-Network = TypeVar("Network", bound=nn.Module)
-
 _INITIALISERS = {
     "kaiming_normal_",
     "kaiming_uniform_",
@@ -45,7 +43,7 @@ def save_weights(network: nn.Module, path: Path) -> None:
     path.chmod(path.parent.stat().st_mode & 0o666)  # safetensors makes files that only their owner can read.
 
 
-def load_weights(network: Network, path: Path) -> Network:
+def load_weights[Network: nn.Module](network: Network, path: Path) -> Network:
     network.load_state_dict(load_file(path))
     return network
 
@@ -68,11 +66,11 @@ def load_segmenter(architecture: Architecture, path: Path) -> Segmenter:
     return load_weights(segmenter, path)
 
 
-def on_device(network: Network, device: torch.device) -> Network:
+def on_device[Network: nn.Module](network: Network, device: torch.device) -> Network:
     return network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 
-def frozen(network: Network, device: torch.device) -> Network:
+def frozen[Network: nn.Module](network: Network, device: torch.device) -> Network:
     return on_device(network, device).eval().requires_grad_(False)
 
 

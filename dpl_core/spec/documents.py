@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import yaml
 from pydantic import BaseModel, ValidationError
@@ -18,7 +18,6 @@ from dpl_core.spec.roles import BLOCK_ROLES
 from dpl_core.spec.settings import KNOWN_KEYS_ONLY
 
 Document = dict[str, Any]
-Shape = TypeVar("Shape", bound=BaseModel)
 
 PATH_SETTINGS = {
     **dict.fromkeys(BLOCK_ROLES, DATA_PATH_KEYS),
@@ -200,7 +199,7 @@ def resolve_job(document: Document) -> Job:
     return validate(Job, merge(PRESETS[preset], {**document, "preset": preset}))
 
 
-def validate(shape: type[Shape], document: Document) -> Shape:
+def validate[Shape: BaseModel](shape: type[Shape], document: Document) -> Shape:
     try:
         return shape.model_validate(document)
     except ValidationError as error:

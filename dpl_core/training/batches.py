@@ -61,6 +61,8 @@ class Batches(Dataset[Batch | Exception]):
             num_workers=processes,
             pin_memory=on_gpu,
             worker_init_fn=_on_one_thread,
+            # The default, a fork server, would pickle the streams, which hold local functions.
+            multiprocessing_context="fork" if processes else None,
         ):
             if isinstance(batch, Exception):
                 raise batch

@@ -1,13 +1,10 @@
 """Collective operations among the workers that run a stage. A single worker needs no `torch.distributed`."""
 
 from dataclasses import dataclass
-from typing import TypeVar
 
 import torch
 import torch.distributed as distributed
 from torch import Tensor
-
-Shared = TypeVar("Shared")
 
 
 @dataclass(frozen=True)
@@ -40,7 +37,7 @@ class ProcessGroup:
         distributed.all_gather(parts, tensor.contiguous())
         return torch.cat(parts)
 
-    def broadcast(self, value: Shared) -> Shared:
+    def broadcast[Shared](self, value: Shared) -> Shared:
         box = [value]
         if self.world_size > 1:
             distributed.broadcast_object_list(box, src=0)

@@ -4,10 +4,9 @@ They only describe it in the OpenAPI document. A result is passed on as it was w
 must be quick. A key that the first release did not write is `NotRequired`.
 """
 
-from typing import Annotated, Any, Literal, NotRequired
+from typing import Annotated, Any, Literal, NotRequired, TypedDict
 
 from pydantic import ConfigDict, GetPydanticSchema, TypeAdapter, with_config
-from typing_extensions import TypedDict
 
 from dpl_core.sweeps.folder import TrialState
 

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from multiprocessing.pool import ThreadPool
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import httpx
 
@@ -21,8 +21,6 @@ SLOW_ANSWER = httpx.Timeout(60, read=600)  # For a request that makes the servic
 OUTAGES = (httpx.codes.BAD_GATEWAY, httpx.codes.SERVICE_UNAVAILABLE, httpx.codes.GATEWAY_TIMEOUT)
 
 Progress = Callable[[str, int, int], None]  # It is told the activity, the files done, and the files in all.
-Item = TypeVar("Item")
-Answer = TypeVar("Answer")
 
 
 class UnreachableError(WorkError):
@@ -77,7 +75,7 @@ class Connection:
                 time.sleep(POLL_SECONDS)
 
 
-def for_each_file(
+def for_each_file[Item, Answer](
     activity: str, work: Callable[[Item], Answer], files: Iterable[Item], progress: Progress | None
 ) -> list[Answer]:
     """Works on a few files at once. The pool's threads are daemons, so Ctrl-C waits for no transfer."""

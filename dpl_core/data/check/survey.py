@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 
@@ -46,7 +45,6 @@ from dpl_core.errors import InputError
 from dpl_core.spec.data import Data
 
 Progress = Callable[[int, int], None]  # Files done, files in all.
-Kind = TypeVar("Kind", bound=Labels)
 Pair = tuple[str, Origin | None]  # An image's name, and where its labels are if they are to be read.
 
 
@@ -90,7 +88,7 @@ class Survey:
             bands=self.bands,
         )
 
-    def labels(self, kind: type[Kind], scaling: Scaling) -> Kind:
+    def labels[Kind: Labels](self, kind: type[Kind], scaling: Scaling) -> Kind:
         files = tuple(self.mask_files[index] for index in self._order())
         return kind(
             joint_digest(files), self.images(scaling), self.legend, self.mask_folder, files, self.format
