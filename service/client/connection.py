@@ -60,7 +60,7 @@ class Connection:
                 f"no service answers at {self.http.base_url} ({error}); start `dpl serve`, or set DPL_URL"
             ) from None
 
-    def patiently(self, action: Callable[[], Answer]) -> Answer:
+    def patiently[Answer](self, action: Callable[[], Answer]) -> Answer:
         """Repeats an action while the service cannot be reached, as it cannot while it restarts."""
         deadline = None
         while True:
