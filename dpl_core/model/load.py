@@ -20,7 +20,7 @@ from dpl_core.errors import PATH_ERRORS, InputError
 from dpl_core.networks.building import build_generator
 from dpl_core.networks.inference import Prediction, Segment, classify, quick_segment, translate
 from dpl_core.networks.segmenter import Segmenter
-from dpl_core.networks.weights import Network, frozen, load_segmenter, load_weights
+from dpl_core.networks.weights import frozen, load_segmenter, load_weights
 from dpl_core.spec.buckets import as_path
 from dpl_core.store.models import (
     GENERATOR_FILE,
@@ -146,7 +146,7 @@ class Model:
         generator = build_generator(second_path.generator, second_path.generator_width)
         return self._load(partial(load_weights, generator), GENERATOR_FILE)
 
-    def _load(self, load: Callable[[Path], Network], name: str) -> Network:
+    def _load[Network: torch.nn.Module](self, load: Callable[[Path], Network], name: str) -> Network:
         try:
             return frozen(load(self.folder / name), self.device)
         except (*PATH_ERRORS, SafetensorError, RuntimeError) as error:

@@ -121,6 +121,7 @@ def hub(tmp_path, monkeypatch):
             "HUGGINGFACE_CO_URL_TEMPLATE": address + "/{repo_id}/resolve/{revision}/{filename}",
             "HF_HUB_CACHE": str(tmp_path),
             "HF_HUB_OFFLINE": False,
+            "HF_HUB_ETAG_TIMEOUT": 10,
         }.items():
             monkeypatch.setattr(constants, name, value)
         monkeypatch.setenv("no_proxy", "127.0.0.1")

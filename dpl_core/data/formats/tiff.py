@@ -2,6 +2,7 @@
 
 import logging
 import math
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -52,7 +53,7 @@ def read_tiff(path: Path, pages_are_bands: bool = False) -> Raster:
         )
 
 
-def _main_series(found: list[TiffPageSeries]) -> TiffPageSeries:
+def _main_series(found: Sequence[TiffPageSeries]) -> TiffPageSeries:
     """Passes over overviews, thumbnails and mask pages, and refuses a second picture."""
     pictures = [series for series in found if not series.keyframe.is_mask]
     if not pictures:
