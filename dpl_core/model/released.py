@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from dpl_core.errors import InputError, is_transient
 from dpl_core.networks.building import build_segmenter
 from dpl_core.networks.cyclegan import BLOCKS, ResidualGenerator
+from dpl_core.networks.old_checkpoints import in_todays_format
 from dpl_core.networks.segmenter import Segmenter
 from dpl_core.spec.architecture import Architecture
 
@@ -63,7 +64,8 @@ class Converted:
 def read_checkpoint(path: Path) -> Checkpoint:
     """Reads a checkpoint safely: only tensors and plain values are unpickled."""
     try:
-        saved = torch.load(path, map_location="cpu", weights_only=True)
+        with in_todays_format(path) as file:
+            saved = torch.load(file, map_location="cpu", weights_only=True)
     except OSError as error:
         if is_transient(error):
             raise

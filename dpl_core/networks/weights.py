@@ -15,6 +15,7 @@ from torch.overrides import TorchFunctionMode
 from dpl_core.errors import InputError, InterruptionError, WorkError, error_chain, is_transient, shortage
 from dpl_core.networks.accounting import loading_faults, recorded_loads
 from dpl_core.networks.building import build_segmenter
+from dpl_core.networks.old_checkpoints import in_todays_format
 from dpl_core.networks.segmenter import Segmenter
 from dpl_core.plan.hardware import BASE, LARGE, SMALL
 from dpl_core.plan.stages import HubWeights, InitialWeights, ModelWeights
@@ -155,8 +156,8 @@ def _download_failure(name: str, error: Exception) -> WorkError:
 
 
 def _from_file(architecture: Architecture, path: Path) -> Segmenter:
-    with recorded_loads() as loads:
-        segmenter = build_segmenter(architecture, {"file": str(on_disk(path))})
+    with in_todays_format(on_disk(path)) as file, recorded_loads() as loads:
+        segmenter = build_segmenter(architecture, {"file": str(file)})
     if faults := loading_faults(segmenter.backbone, loads):
         raise ValueError("; ".join(faults))
     return segmenter
