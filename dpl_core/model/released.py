@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from dpl_core.errors import InputError, is_transient
+from dpl_core.errors import InputError, is_transient, shortage
 from dpl_core.networks.building import build_segmenter
 from dpl_core.networks.cyclegan import BLOCKS, ResidualGenerator
 from dpl_core.networks.old_checkpoints import in_todays_format
@@ -67,12 +67,14 @@ def read_checkpoint(path: Path) -> Checkpoint:
         with in_todays_format(path) as file:
             saved = torch.load(file, map_location="cpu", weights_only=True)
     except OSError as error:
-        if is_transient(error):
+        if is_transient(error) or shortage(error):
             raise
         raise InputError(
             f"{path}: {error.strerror or 'it is cut short'}; give a whole checkpoint file"
         ) from None
-    except (pickle.UnpicklingError, RuntimeError, EOFError, LookupError, ValueError):
+    except (pickle.UnpicklingError, RuntimeError, EOFError, LookupError, ValueError) as error:
+        if shortage(error):
+            raise
         raise InputError(
             f"{path} is damaged, is no PyTorch checkpoint, or holds objects that would run code to load"
         ) from None

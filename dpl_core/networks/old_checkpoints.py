@@ -4,12 +4,11 @@ torch reads that format only in a way that can run any code. The format is five 
 each storage. Here the pickles yield plain records, of which the tensors are made afterwards.
 """
 
-import argparse
 import pickle
 import tempfile
 from collections import OrderedDict
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
@@ -24,6 +23,8 @@ _STORAGES = {
     "BFloat16Storage": torch.bfloat16,
     "LongStorage": torch.int64,
     "IntStorage": torch.int32,
+    "ShortStorage": torch.int16,
+    "CharStorage": torch.int8,
     "ByteStorage": torch.uint8,
     "BoolStorage": torch.bool,
 }
@@ -48,15 +49,20 @@ class _Unpickler(pickle.Unpickler):
         match module, name:
             case "collections", "OrderedDict":
                 return OrderedDict
-            case "argparse", "Namespace":  # Training scripts keep their options beside the weights.
-                return argparse.Namespace
             case "torch._utils", "_rebuild_tensor" | "_rebuild_tensor_v2":
                 return lambda *parts: _View(*parts[:4])
             case "torch._utils", "_rebuild_parameter":
                 return lambda view, *_: view
             case "torch" | "torch.cuda", _ if name in _STORAGES:
                 return name
-        raise pickle.UnpicklingError(f"it holds a {module}.{name}, which would run code to load")
+
+        class Skipped(dict[Any, Any]):
+            """Stands in for any other object, such as a training's options, and is never imported or run."""
+
+            def __init__(self, *_: object) -> None:
+                super().__init__()
+
+        return Skipped
 
     def persistent_load(self, pid: Any) -> str:
         _, kind, key, _device, _count, *part_of_another = pid
@@ -88,13 +94,16 @@ def _read(file: BinaryIO, size: int) -> dict[str, Any]:
     def tensors(saved: Any, depth: int) -> dict[str, Any]:
         found: dict[str, Any] = {}
         for name, each in saved.items() if isinstance(saved, dict) else ():
+            if not isinstance(name, str):
+                continue
             if isinstance(each, _View):
                 found[name] = storages[each.storage].as_strided(each.shape, each.strides, each.offset)
-            elif depth and isinstance(each, dict):
-                found[name] = tensors(each, depth - 1)
+            elif depth and (inner := tensors(each, depth - 1)):
+                found[name] = inner
         return found
 
-    try:
+    # A damaged length asks for any amount of memory, which must not be reported as a lack of it.
+    with suppress(TypeError, AttributeError, OverflowError, MemoryError):
         _protocol, _system, saved, keys = (_Unpickler(file, types).load() for _ in range(4))
         for key in keys:
             length = int.from_bytes(file.read(8), "little") * types[key].itemsize
@@ -103,5 +112,4 @@ def _read(file: BinaryIO, size: int) -> dict[str, Any]:
             content = bytearray(file.read(length))
             storages[key] = torch.frombuffer(content, dtype=types[key]) if length else torch.empty(0)
         return tensors(saved, depth=1)
-    except (TypeError, AttributeError, OverflowError, MemoryError) as error:
-        raise pickle.UnpicklingError("it is damaged") from error
+    raise pickle.UnpicklingError("it is damaged")

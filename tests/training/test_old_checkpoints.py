@@ -34,7 +34,13 @@ def tensors():
 
 
 def test_tensors_keep_their_values_types_and_shapes(tmp_path):
-    checkpoint = read_checkpoint(saved({"model": tensors(), "epoch": 3}, tmp_path))
+    others = {
+        "milestones": Counter([3]),
+        "device": torch.device("cpu"),
+        "shape": torch.Size([2]),
+        "raw": b"a",
+    }
+    checkpoint = read_checkpoint(saved({"model": tensors(), "seen": {1}, **others}, tmp_path))
     torch.testing.assert_close(checkpoint.tensors, tensors(), rtol=0, atol=0)
 
 
