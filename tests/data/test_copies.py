@@ -41,12 +41,26 @@ def test_a_copy_of_a_held_out_image_is_refused(tmp_path, role, held_out):
     )
 
 
-def test_a_fixed_cameras_frames_are_no_copies_of_each_other(tmp_path):
+@pytest.mark.parametrize("tested", [1, 4])
+def test_a_fixed_cameras_frames_are_no_copies_of_each_other(tmp_path, tested):
     frames = [landscape(1) for _ in range(8)]
     for number, frame in enumerate(frames):
         frame[200:208, 40 * number + 20 : 40 * number + 28] = 255
-    few, test = block(tmp_path / "few", frames[:4]), block(tmp_path / "test", frames[4:])
+    few, test = block(tmp_path / "few", frames[:4]), block(tmp_path / "test", frames[-tested:])
     assert problems(tmp_path, labelled_target=few, test=test) == []
+
+
+def test_no_copy_of_a_test_image_is_offered_for_labelling(tmp_path):
+    target = block(
+        tmp_path / "target", [landscape(1), cv2.resize(landscape(1), (320, 240)), landscape(5)], "jpg"
+    )
+    blocks = {"target": {"images": target["images"]}, "test": block(tmp_path / "test", [landscape(1)])}
+    source = write_set(tmp_path / "source", [shapes()])
+    data = check_job(resolve_job({"classes": CLASSES, "source": source, **blocks})).data()
+    assert {file.name for file in data.target.files if file.digest in data.in_target["test"]} == {
+        "0.jpg",
+        "1.jpg",
+    }
 
 
 def test_an_image_that_was_labelled_as_a_copy_is_not_asked_for_again(scenes, tmp_path):

@@ -4,7 +4,13 @@ import math
 from collections.abc import Iterator
 from itertools import combinations
 
-from dpl_core.data.check.near_copies import LEAST_CORRELATION, MOST_COMPARED, closest, copies
+from dpl_core.data.check.near_copies import (
+    LEAST_CORRELATION,
+    MOST_COMPARED,
+    closest,
+    likely_copies,
+    look_the_same,
+)
 from dpl_core.data.check.survey import Survey
 from dpl_core.data.formats.intensity import Scaling, scaling_problem
 from dpl_core.data.formats.problems import Fault
@@ -177,7 +183,11 @@ def same_pictures(surveys: Surveys, role: str, other: str) -> list[tuple[File, F
     exact = {
         index: places[file.digest] for index, file in enumerate(ours.image_files) if file.digest in places
     }
-    found = copies(ours.thumbnails, theirs.thumbnails) | exact
+    found = exact | {
+        index: place
+        for index, place in likely_copies(ours.thumbnails, theirs.thumbnails).items()
+        if index not in exact and look_the_same(ours.read(index), theirs.read(place))
+    }
     return [(ours.image_files[index], theirs.image_files[found[index]]) for index in sorted(found)]
 
 

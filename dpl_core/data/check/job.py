@@ -123,11 +123,16 @@ class Check:
             binary_masks=None if is_unsaid else legend.is_binary,
             findings=self.findings(),
             float_samples=any(each.is_float for each in target.ranges),
-            in_target={
-                role: tuple(file.digest for _, file in same_pictures(self.surveys, role, "target"))
-                for role in ("labelled_target", "test", "validation")
-            },
+            in_target=self._in_target(),
         )
+
+    def _in_target(self) -> dict[str, tuple[bytes, ...]]:
+        labelled = same_pictures(self.surveys, "labelled_target", "target")
+        return {"labelled_target": tuple(original.digest for _, original in labelled)} | {
+            # In this direction, these are the images that `labelled_target` would refuse.
+            role: tuple(file.digest for file, _ in same_pictures(self.surveys, "target", role))
+            for role in ("test", "validation")
+        }
 
     def _scaling(self, role: str) -> Scaling:
         domain = ROLES[role].domain

@@ -13,6 +13,8 @@ LEAST_CORRELATION = 0.7
 # On those pairs, an image that is resized or saved as a JPEG of quality 40 stays above this.
 COPY_CORRELATION = 0.94
 COPY_LEAD = 3  # A copy is this many times nearer to its original than to any other image.
+# Of an image's range. Usual compression changes no area by over 2%, and a waiting car's frames by more.
+COPY_DIFFERENCE = 0.03
 _AT_ONCE = 2**24  # Correlations.
 
 
@@ -49,8 +51,8 @@ def closest(thumbnails: Sequence[bytes], others: Sequence[bytes]) -> Closest:
     return found
 
 
-def copies(thumbnails: Sequence[bytes], others: Sequence[bytes]) -> dict[int, int]:
-    """Maps the index of each image that is one of the others, saved again, to the index of that one.
+def likely_copies(thumbnails: Sequence[bytes], others: Sequence[bytes]) -> dict[int, int]:
+    """Maps the index of each image that may be one of the others, saved again, to the index of that one.
 
     All images of a fixed camera are alike, so the original must also stand out from the rest.
     """
@@ -59,6 +61,19 @@ def copies(thumbnails: Sequence[bytes], others: Sequence[bytes]) -> dict[int, in
     is_copy = (best >= COPY_CORRELATION) & (COPY_LEAD * np.maximum(1 - best, 1e-4) < 1 - second)
     originals = list(distinct.values())
     return {int(index): originals[places[index]] for index in np.flatnonzero(is_copy)}
+
+
+def look_the_same(pixels: np.ndarray, other: np.ndarray) -> bool:
+    """Whether no small area of two images differs by more than compression explains."""
+    ours, theirs = _coarse_grey(pixels), _coarse_grey(other)
+    return bool(np.abs(ours - theirs).max() <= COPY_DIFFERENCE * np.ptp(theirs))
+
+
+def _coarse_grey(pixels: np.ndarray) -> np.ndarray:
+    """Returns [SIDE, SIDE] with a mean of 0 and a deviation of 1, so that the bit depth does not matter."""
+    grey = cv2.cvtColor(np.nan_to_num(pixels.astype(np.float32), posinf=0, neginf=0), cv2.COLOR_RGB2GRAY)
+    small = cv2.resize(grey, (SIDE, SIDE), interpolation=cv2.INTER_AREA).astype(float)
+    return (small - small.mean()) / (small.std() or 1)
 
 
 def _unit_vectors(thumbnails: Sequence[bytes]) -> np.ndarray:

@@ -12,7 +12,7 @@ from dpl_core.data.check.near_copies import thumbnail
 from dpl_core.data.formats import class_masks
 from dpl_core.data.formats.bands import Bands, drops_bands
 from dpl_core.data.formats.decoding import content_digest, read_raster
-from dpl_core.data.formats.images import image_of, size_of
+from dpl_core.data.formats.images import image_of, read_image, size_of
 from dpl_core.data.formats.intensity import SampleRange, Scaling, joint_range, sample_range
 from dpl_core.data.formats.labels import FORMATS, find_labels
 from dpl_core.data.formats.layouts import Places, in_split, locate
@@ -71,6 +71,9 @@ class Survey:
     @property
     def sample_range(self) -> SampleRange | None:
         return joint_range(self.ranges)
+
+    def read(self, index: int) -> np.ndarray:
+        return read_image(self.image_folder / self.image_files[index].name, self.bands)
 
     def _order(self) -> list[int]:
         return sorted(range(len(self.image_files)), key=lambda index: self.image_files[index].digest)
