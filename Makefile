@@ -25,7 +25,7 @@ lint: install
 install: .venv/installed
 
 .venv/pyvenv.cfg: .python-version
-	@command -v $(PYTHON) >/dev/null || { echo "$(PYTHON) is needed. Install it, or give its path: make PYTHON=..."; exit 1; }
+	@$(PYTHON) -V | grep -qF " $$(cat $<)." || { echo "Python $$(cat $<) is needed. Install it, or give its path: make PYTHON=..."; exit 1; }
 	$(PYTHON) -m venv --clear .venv
 
 .venv/installed: .venv/pyvenv.cfg pyproject.toml constraints.txt

@@ -17,6 +17,7 @@ from dpl_core.background import IdleTimer
 from dpl_core.data.check.job import CheckProgress, JobData
 from dpl_core.data.check.manifest import fixed_data
 from dpl_core.data.formats.listing import Roots
+from dpl_core.disk import exists
 from dpl_core.errors import InputError
 from dpl_core.networks.weights import require_fitting_weights
 from dpl_core.plan.compile import Plan, compile_plan
@@ -161,7 +162,7 @@ def run_job(
     owner: str | None = None,
 ) -> Result:
     """Runs a job. `hardware` describes a worker, for `auto`; `train` is `train_here` or `train_on_ray`."""
-    is_new = not folder.manifests.exists()
+    is_new = not exists(folder.manifests)
     try:
         run = plan_job(job, fixed_data(job, folder, roots, check_progress(folder)), store, folder, hardware)
     except InputError:

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from dpl_core.disk import exists, is_dir
 from dpl_core.errors import InputError
 from dpl_core.spec.paths import HOW_TO_NAME, JOB_MODEL
 from service.settings import Settings
@@ -20,15 +21,15 @@ def model_folder(name: str | Path, settings: Settings) -> Path:
     if not (model := job_model(str(name), settings)):
         raise InputError(f"{name}: {HOW_TO_NAME}")
     job_id = model.parent.name
-    if not (folder := settings.job_folder(job_id)).path.exists():
+    if not exists((folder := settings.job_folder(job_id)).path):
         raise InputError(
             f"{name}: {settings.home} has no outputs of a job {job_id}; `dpl jobs` lists the jobs"
         )
-    if not folder.result.exists():
+    if not exists(folder.result):
         raise InputError(
             f"{name}: job {job_id} has not succeeded, so it has no model; see `dpl status {job_id}`"
         )
-    if not model.is_dir():
+    if not is_dir(model):
         needs = {"student": " with 'student: true'", "labelled-only": " with 'labelled_target' and 'test'"}
         raise InputError(
             f"{name}: job {job_id} has no {model.name}/ folder; submit it again{needs.get(model.name, '')}, "

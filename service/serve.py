@@ -15,6 +15,7 @@ import uvicorn
 from filelock import FileLock, Timeout
 
 from dpl_core.background import repeating
+from dpl_core.disk import is_dir
 from dpl_core.errors import InputError, WorkError
 from service.api.app import create_app
 from service.api.context import Context
@@ -43,7 +44,7 @@ class RunningService:
 @contextmanager
 def running_service(settings: Settings) -> Iterator[RunningService]:
     for root in settings.data_root:
-        if not root.is_dir():
+        if not is_dir(root):
             raise InputError(f"--data-root: {root} is not a folder")
     make_private(settings.home)
     with ExitStack() as stack:

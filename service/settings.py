@@ -10,6 +10,7 @@ from platformdirs import user_data_path
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, SecretStr, ValidationError
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict, SettingsError
 
+from dpl_core.disk import matching
 from dpl_core.errors import InputError
 from dpl_core.spec.buckets import as_path
 from dpl_core.store.folders import JobFolder
@@ -108,7 +109,7 @@ def make_private(home: Path) -> None:
         return
     for name in HOME_FOLDERS:
         (home / name).mkdir(exist_ok=True, mode=0o700)
-    for path in (*(home / name for name in HOME_FOLDERS), *home.glob("jobs.db*")):
+    for path in (*(home / name for name in HOME_FOLDERS), *matching(home, "jobs.db*")):
         if not _close(path):
             raise InputError(
                 f"DPL_HOME: other users can read {path}, and only its owner can change that; "

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from dpl_core.disk import exists
 from dpl_core.store.files import replacing
 from service.settings import Settings, make_private
 
@@ -20,7 +21,7 @@ def service_token(settings: Settings) -> str:
 def stored_token(path: Path) -> str:
     """Returns the token in a file. The first use makes the file, which only its owner can read."""
     with FileLock(path.with_name(f".{path.name}.lock")):  # Two controllers may start at once.
-        if not (path.exists() and path.read_text().strip()):
+        if not (exists(path) and path.read_text().strip()):
             with replacing(path) as draft:
                 draft.touch(mode=0o600)
                 draft.write_text(secrets.token_hex(32))

@@ -10,6 +10,7 @@ import json
 import os
 import re
 import shutil
+import stat
 import time
 import uuid
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
@@ -21,6 +22,7 @@ from typing import Annotated, TypedDict
 from filelock import BaseFileLock, FileLock
 from pydantic import Field
 
+from dpl_core.disk import exists, is_dir, matching
 from dpl_core.errors import InputError
 from dpl_core.store.files import read_json, replacing, write_json
 from dpl_core.store.folders import JobFolder
@@ -110,7 +112,7 @@ class Uploads:
             if missing := {file["sha256"]: file["size"] for file in manifest.values() if not self._has(file)}:
                 self._require_room(sum(missing.values()))
                 return list(missing)
-            if not tree.exists():
+            if not exists(tree):
                 self._link(tree, links)
             os.utime(tree)
         return tree
@@ -140,22 +142,16 @@ class Uploads:
 
     def find_garbage(self, kept: Iterable[JobFolder]) -> list[Path]:
         """Lists the trees that none of the jobs pins, and then the blobs that no other tree links to."""
-        trees = sorted(self.trees.glob("*"))
+        trees = sorted(matching(self.trees, "*"))
         # The offers are read before the pins, since `pin` ends an offer only after it has written.
         needed = {tree.name for tree in trees if _is_recent(tree, OFFER_SECONDS)}
         for job in kept:
             with suppress(FileNotFoundError, NotADirectoryError):
                 needed.update(read_json(job.path / PIN_FILE))
-        linked = {
-            Path(folder, name).readlink().name
-            for tree in needed
-            for folder, _, names in os.walk(self.trees / tree)
-            for name in names
-            if Path(folder, name).is_symlink()
-        }
+        linked = {name for tree in needed for name in _linked_blobs(self.trees / tree)}
         return [tree for tree in trees if tree.name not in needed] + [
             blob
-            for blob in sorted(self.blobs.glob("*/*"))
+            for blob in sorted(matching(self.blobs, "*/*"))
             if blob.name not in linked and not (blob.name.startswith(".") and _is_recent(blob, DRAFT_SECONDS))
         ]
 
@@ -166,7 +162,7 @@ class Uploads:
         with self._locked():
             removed = [path for path in self.find_garbage(kept) if path in confirmed]
             for path in removed:
-                if path.is_dir():  # Renamed first, so that a crash leaves no half of a tree under its name.
+                if is_dir(path):  # Renamed first, so that a crash leaves no half of a tree under its name.
                     shutil.rmtree(path.rename(self._draft_tree()))
                 else:
                     path.unlink(missing_ok=True)
@@ -200,6 +196,11 @@ class Uploads:
         """Keeps `dpl gc` from removing a blob that a new tree is about to link to."""
         self.root.mkdir(parents=True, exist_ok=True)
         return FileLock(self.root / ".lock")
+
+
+def _linked_blobs(folder: Path) -> Iterator[str]:
+    for path in matching(folder, "*"):
+        yield from [path.readlink().name] if stat.S_ISLNK(path.lstat().st_mode) else _linked_blobs(path)
 
 
 def _is_recent(path: Path, seconds: float) -> bool:

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 
 import ray
 
+from dpl_core.disk import exists
 from dpl_core.errors import StoppedError
 from dpl_core.plan.compile import Plan
 from dpl_core.plan.stages import is_training
@@ -47,11 +48,11 @@ def _independent_paths(plan: Plan) -> Iterator[tuple[Stage, Stage]]:
 def _second_set_of_workers(own: AttemptFolder) -> Iterator[bool]:
     own.request.touch()
     deadline = time.monotonic() + ANSWER_SECONDS
-    while own.request.exists() and time.monotonic() < deadline:
+    while exists(own.request) and time.monotonic() < deadline:
         time.sleep(0.1)
     own.request.unlink(missing_ok=True)
     try:
-        yield own.grant.exists()
+        yield exists(own.grant)
     finally:
         own.grant.unlink(missing_ok=True)
 

@@ -18,6 +18,7 @@ import torch
 
 from dpl_core.data.check.prediction import model_files, require_prediction_paths
 from dpl_core.data.formats.listing import Listing, is_accessible
+from dpl_core.disk import exists
 from dpl_core.errors import InputError, InterruptionError, WorkError
 from dpl_core.model.load import Model, load_model
 from dpl_core.model.predict import images_to_predict, mask_path, write_masks
@@ -45,7 +46,7 @@ def drive_prediction(attempt: Attempt) -> None:
     prediction, folder = validate(Prediction, attempt.document), attempt.job_folder
     require_prediction_paths(prediction, attempt.data_roots)
     images, masks = _fixed_images(prediction, attempt), folder.path / MASKS
-    todo = [name for name in images.names if not mask_path(masks, name).exists()]
+    todo = [name for name in images.names if not exists(mask_path(masks, name))]
     total, earlier = len(images.names), len(images.names) - len(todo)
     logger.info("Predicting %d image(s); %d have their masks already", len(todo), earlier)
     folder.events.report_progress("starting workers", earlier / total, earlier, total, waiting=True)
@@ -91,7 +92,7 @@ def _fixed_images(prediction: Prediction, attempt: Attempt) -> Listing:
     """Lists the images the first time. Later it returns that list, and refuses a model that has changed."""
     file = _manifest(attempt)
     model = [file_digest(path) for path in model_files(prediction.model, dual=prediction.dual)]
-    if not file.exists():
+    if not exists(file):
         attempt.job_folder.events.report_progress("listing the images", 0.0)
         found = images_to_predict(prediction.images, attempt.data_roots)
         if odd := [name for name in found.names if re.search(r"[\n\ud800-\udfff]", name)]:

@@ -10,6 +10,7 @@ from statistics import fmean
 from filelock import FileLock
 from ray import tune
 
+from dpl_core.disk import exists
 from dpl_core.errors import InterruptionError, StoppedError, WorkError, explained
 from dpl_core.plan.hardware import Hardware
 from dpl_core.report.selection import score_of
@@ -43,7 +44,7 @@ class TrialRunner:
 
     def hardware(self) -> Hardware:
         """Returns the hardware of the sweep's first attempt, so that `auto` chooses alike in every trial."""
-        if not (file := self.folder.hardware).exists():
+        if not exists(file := self.folder.hardware):
             write_json(file, asdict(hardware_on_ray(self.attempt, self.attempt.placement.workers)))
         return Hardware(**read_json(file))
 

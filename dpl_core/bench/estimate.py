@@ -17,6 +17,7 @@ import torch
 from dpl_core.data.formats.images import to_unit_range
 from dpl_core.data.sampling import cache
 from dpl_core.data.sets import Images
+from dpl_core.disk import matching
 from dpl_core.plan.compile import Plan
 from dpl_core.plan.costs import frozen_readings, pixels_in, work_in
 from dpl_core.plan.short import cost_group, short_plan
@@ -112,7 +113,7 @@ def _profile(stage: Stage, store: Store, group: ProcessGroup) -> tuple[Cost, Cos
     passes = np.split(np.array(marks), 2 if isinstance(stage, Label) else 1)
     working = sum(map(_steady_seconds, passes)) if len(passes[0]) > 1 else seconds * bool(marks)
     folder = store.folder(stage.key)
-    per_image = sum(map(size_of, folder.glob("*.png"))) if isinstance(stage, Translate | Label) else 0
+    per_image = sum(map(size_of, matching(folder, "*.png"))) if isinstance(stage, Translate | Label) else 0
     fixed = Cost(max(0, seconds - working), size_of(folder) - per_image)
     return fixed, Cost(working, per_image) * (1 / (work_in(stage) or 1))
 

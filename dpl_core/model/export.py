@@ -16,6 +16,7 @@ from dpl_core.data.formats.images import MIN_SIDE
 from dpl_core.data.formats.intensity import FULL_SCALE, Scaling
 from dpl_core.data.formats.listing import Listing
 from dpl_core.data.pictures import examples
+from dpl_core.disk import matching
 from dpl_core.model.export_check import Agreement, checked_agreement
 from dpl_core.model.load import Model
 from dpl_core.model.operators import translations
@@ -34,7 +35,7 @@ def export_onnx(model: Model, path: Path, *, int8: bool = False, images: Path | 
     model = replace(model, precision=torch.float32)
     samples = JobFolder(model.folder.absolute().parent).samples
     listing = (
-        images_to_predict(images or samples) if images or any(samples.glob("*")) else Listing(samples, [])
+        images_to_predict(images or samples) if images or matching(samples, "*") else Listing(samples, [])
     )
     network = _network(model, int8)
     if int8:

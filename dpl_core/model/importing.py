@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from dpl_core.disk import exists, is_dir
 from dpl_core.errors import InputError
 from dpl_core.model.released import (
     DEEPLAB,
@@ -33,7 +34,7 @@ def import_model(
     dual_weight: float,
 ) -> dict[str, Any]:
     """Writes the model folder. `second_path` is the source path's segmenter and its generator (T to S)."""
-    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+    if exists(out) and (not is_dir(out) or any(out.iterdir())):
         raise InputError(f"--out: {out} exists; choose a new folder")
     checkpoint = read_checkpoint(target_path)
     architecture = architecture_of(checkpoint)

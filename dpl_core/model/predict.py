@@ -26,6 +26,7 @@ from dpl_core.data.formats.predictions import (
 from dpl_core.data.formats.problems import Fault, Faults, FileError
 from dpl_core.data.pictures import overlay, viewable
 from dpl_core.data.sets import HeldOutLabels
+from dpl_core.disk import exists
 from dpl_core.errors import InputError
 from dpl_core.method.metrics import confusion_matrix, score, scored_indexes
 from dpl_core.model.load import Model
@@ -197,10 +198,10 @@ def _refuse_clashes(listing: Listing, folders: list[Path]) -> None:
         path for name in listing.names for path in mask_files(mask_path(out, name), listing.folder / name)
     )
     for path in chain(
-        masks if out.exists() else (),
+        masks if exists(out) else (),
         (mask_path(folder, name) for folder in overlays for name in listing.names),
     ):
-        if path.exists() and not is_prediction(path, unedited=True):
+        if exists(path) and not is_prediction(path, unedited=True):
             raise InputError(
                 f"{path} exists and is not an earlier prediction, or was edited; choose another folder"
             )

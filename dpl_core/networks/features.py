@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from dpl_core.data.formats.decoding import content_digest
+from dpl_core.disk import matching
 from dpl_core.errors import WorkError
 from dpl_core.networks.kernels import quick_encoder
 from dpl_core.networks.segmenter import TransformerSegmenter
@@ -64,7 +65,9 @@ class FeatureCache:
         if self._unchecked_bytes < features.nbytes:
             cap = min(MAX_BYTES, shutil.disk_usage(self.root).total // 4)
             self._unchecked_bytes = max(features.nbytes, cap // 100)
-            self._has_room = evict(self.root.glob("*/*.npy"), cap - self._unchecked_bytes, IN_USE_SECONDS)
+            self._has_room = evict(
+                matching(self.root, "*/*.npy"), cap - self._unchecked_bytes, IN_USE_SECONDS
+            )
         self._unchecked_bytes -= features.nbytes
         if not self._has_room:
             return

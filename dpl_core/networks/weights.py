@@ -12,6 +12,7 @@ from safetensors.torch import load_file, save_file
 from torch import nn
 from torch.overrides import TorchFunctionMode
 
+from dpl_core.disk import is_file
 from dpl_core.errors import InputError, InterruptionError, WorkError, error_chain, is_transient, shortage
 from dpl_core.networks.accounting import loading_faults, recorded_loads
 from dpl_core.networks.building import build_segmenter
@@ -103,7 +104,7 @@ def require_fitting_weights(job: Job) -> None:
     """
     if job.student:
         _require_usable_student(student_job(job))
-    if not (job.segmenter.weights and job.segmenter.weights.is_file()):
+    if not (job.segmenter.weights and is_file(job.segmenter.weights)):
         return
     architecture, weights = starting_point(job)
     undecided = job.preset == "auto" and "backbone" not in job.segmenter.model_fields_set

@@ -8,6 +8,7 @@ import math
 import statistics
 
 from dpl_core.data.check.job import JobData
+from dpl_core.disk import is_dir
 from dpl_core.plan.auto_cpu import choose_for_a_cpu
 from dpl_core.plan.auto_gpu import choose_for_a_gpu
 from dpl_core.plan.choices import Choices, Chooser, Workload, multiple_of
@@ -31,7 +32,7 @@ def choose(job: Job, data: JobData, hardware: Hardware) -> Choices:
         pick.each({f"translator.{key}": value for key, value in translator.items()}, "as under compact")
     else:
         pick("adversarial.weight", 0, "self-training needs no discriminator")
-    if job.segmenter.weights and job.segmenter.weights.is_dir():
+    if job.segmenter.weights and is_dir(job.segmenter.weights):
         _keep_the_network(pick, read_description(job.segmenter.weights))
     for_the_device = choose_for_a_gpu if hardware.device == "cuda" else choose_for_a_cpu
     for_the_device(pick, Workload(source, target, size), hardware)

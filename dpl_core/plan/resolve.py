@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from dpl_core.data.check.job import JobData
+from dpl_core.disk import exists, is_dir
 from dpl_core.plan.auto import choose
 from dpl_core.plan.choices import Choices
 from dpl_core.plan.compile import Plan, compile_plan
@@ -37,7 +38,7 @@ def resolve_auto(
         return job, []
     given = {key: value for key, value in job.given_settings().items() if key not in _FREE}
     request = {"given": given, "source": data.source.images.digest, "target": data.target.digest}
-    fixed = read_json(record) if record and record.exists() else {}
+    fixed = read_json(record) if record and exists(record) else {}
     if fixed.get("request") != request:
         choices = choose(job, data, hardware())
         document = job.document()
@@ -64,7 +65,7 @@ def _unread_settings(requested: Job, resolved: Job) -> list[str]:
 
 def _note_on_trained_weights(job: Job) -> list[str]:
     weights = job.segmenter.weights
-    if not (weights and weights.is_dir() and read_description(weights).head_trained):
+    if not (weights and is_dir(weights) and read_description(weights).head_trained):
         return []
     return [
         "segmenter.weights: the source-only models start from this trained model too, so they keep whatever "

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from dpl_core.data.check.weights import require_same_network
+from dpl_core.disk import is_dir
 from dpl_core.plan.stages import FileWeights, HubWeights, InitialWeights, ModelWeights
 from dpl_core.spec.architecture import Architecture
 from dpl_core.spec.job import Job
@@ -17,7 +18,7 @@ def starting_point(job: Job) -> tuple[Architecture, InitialWeights]:
     architecture = Architecture(
         settings.backbone, settings.head_width, len(job.classes), settings.head, attention_window=window
     )
-    if settings.weights and settings.weights.is_dir():
+    if settings.weights and is_dir(settings.weights):
         model, file = read_description(settings.weights), settings.weights / SEGMENTER_FILE
         require_same_network(job, model)
         architecture = replace(model.architecture, attention_window=window)

@@ -12,6 +12,7 @@ from pathlib import Path
 from dpl_core.data.pictures import examples
 from dpl_core.data.sets import Images
 from dpl_core.data.tiles import WHOLE_PIXELS
+from dpl_core.disk import exists, is_dir, is_file
 from dpl_core.plan.compile import Plan
 from dpl_core.plan.stages import TrainSegmenter
 from dpl_core.report.page import origin_of, write_report
@@ -39,7 +40,7 @@ SAMPLES = 6
 
 def write_outputs(plan: Plan, store: Store, folder: JobFolder, owner: str | None = None) -> Result:
     """`owner` is the person who submitted the job to the service."""
-    chosen = plan.job.preset == "auto" and folder.choices.exists()
+    chosen = plan.job.preset == "auto" and exists(folder.choices)
     result = build_result(plan, store)
     result["choices"] = read_json(folder.choices)["choices"] if chosen else []
     with tempfile.TemporaryDirectory(
@@ -67,25 +68,25 @@ def write_outputs(plan: Plan, store: Store, folder: JobFolder, owner: str | None
 def _publish(draft: JobFolder, folder: JobFolder) -> None:
     """Moves the outputs into place, and overwrites nothing."""
     places = list(zip(draft.outputs, folder.outputs, strict=True))
-    if any(place.exists() and not _is_at(output, place) for output, place in places):
+    if any(exists(place) and not _is_at(output, place) for output, place in places):
         _set_aside(folder)
     for output, place in places:
-        if output.exists() and not place.exists():
+        if exists(output) and not exists(place):
             output.rename(place)
 
 
 def _is_at(output: Path, place: Path) -> bool:
     """Whether an earlier attempt has put this same file or folder in its place."""
-    if output.is_dir():
+    if is_dir(output):
         return all(_is_at(file, place / file.name) for file in output.iterdir())
-    return output.is_file() and place.is_file() and filecmp.cmp(output, place, shallow=False)
+    return is_file(output) and is_file(place) and filecmp.cmp(output, place, shallow=False)
 
 
 def _set_aside(folder: JobFolder) -> None:
     """Moves the files that are in the way to `earlier-N`, since they may be another job's or the user's."""
-    kept = next(path for number in count(1) if not (path := folder.path / f"earlier-{number}").exists())
+    kept = next(path for number in count(1) if not exists(path := folder.path / f"earlier-{number}"))
     kept.mkdir()
-    for path in filter(Path.exists, reversed(folder.outputs)):
+    for path in filter(exists, reversed(folder.outputs)):
         path.rename(kept / path.name)
     logger.warning("The earlier outputs in this folder were moved to %s", kept)
 

@@ -8,10 +8,10 @@ import re
 import stat
 import zlib
 from collections.abc import Generator
-from fnmatch import fnmatchcase
 from pathlib import Path, PosixPath
 from typing import Any, NamedTuple, Self
 
+from dpl_core import disk
 from dpl_core.spec import s3
 
 # `Path` turns the two slashes into one, and a `BucketPath` that is passed to `Path` starts with a third.
@@ -73,32 +73,19 @@ class BucketPath(PosixPath):
     def iterdir(self) -> Generator[Self, None, None]:
         yield from (self / name for name in self._list())
 
-    def glob(self, pattern: str, **_: Any) -> Generator[Self, None, None]:
-        """Matches a pattern that has no `**`."""
-        first, _slash, rest = pattern.partition("/")
-        for child in self.iterdir():
-            if fnmatchcase(child.name, first):
-                yield from child.glob(rest) if rest else [child]
-
     def stat(self, **_: Any) -> Any:
         if (found := self.version()) is None:
             return _Status(stat.S_IFDIR)
         return _Status(stat.S_IFREG, found.size, *[zlib.crc32(found.etag.encode())] * 3)
 
-    def _mode(self) -> int:
-        try:
-            return self.stat().st_mode
-        except FileNotFoundError:
-            return 0
-
     def exists(self, **_: Any) -> bool:
-        return bool(self._mode())
+        return disk.exists(self)
 
     def is_dir(self, **_: Any) -> bool:
-        return stat.S_ISDIR(self._mode())
+        return disk.is_dir(self)
 
     def is_file(self, **_: Any) -> bool:
-        return stat.S_ISREG(self._mode())
+        return disk.is_file(self)
 
     def is_symlink(self) -> bool:
         return False

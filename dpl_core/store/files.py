@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from dpl_core.disk import is_dir, is_file
 from dpl_core.store.downloads import on_disk
 
 
@@ -21,16 +22,16 @@ def replacing(path: Path) -> Iterator[Path]:
     try:
         yield draft
         flush(draft)
-        if draft.is_dir() and path.is_dir():
+        if is_dir(draft) and is_dir(path):
             shutil.rmtree(path)
         draft.replace(path)
     finally:
-        shutil.rmtree(draft) if draft.is_dir() else draft.unlink(missing_ok=True)
+        shutil.rmtree(draft) if is_dir(draft) else draft.unlink(missing_ok=True)
 
 
 def flush(path: Path) -> None:
     """Forces files to disk. Otherwise a power cut can keep a rename and lose the bytes behind it."""
-    for file in path.iterdir() if path.is_dir() else [path]:
+    for file in path.iterdir() if is_dir(path) else [path]:
         with file.open("rb") as stream:
             os.fsync(stream.fileno())
 
@@ -48,7 +49,7 @@ def size_of(path: Path) -> int:
     size = 0
     for file in (path, *path.rglob("*")):
         with suppress(FileNotFoundError):
-            size += file.stat().st_size * file.is_file()
+            size += file.stat().st_size * is_file(file)
     return size
 
 

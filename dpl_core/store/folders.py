@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from dpl_core.disk import exists, is_dir
 from dpl_core.errors import InputError
 from dpl_core.store.events import Event, EventLog
 from dpl_core.store.leases import Lease
@@ -72,7 +73,7 @@ class JobFolder:
 
     def require_no_foreign_files(self) -> None:
         """Refuses a folder in which a job would read, replace or move someone else's files."""
-        if self.path.exists() and not self.path.is_dir():
+        if exists(self.path) and not is_dir(self.path):
             raise InputError(f"--out: {self.path} is a file; give a folder")
         logged = {event["type"] for _, event in self.events.read()}
         written_after = {
@@ -81,7 +82,7 @@ class JobFolder:
             **dict.fromkeys(self.outputs, "planned"),
         }
         for path, kind in written_after.items():
-            if path.exists() and kind not in logged:
+            if exists(path) and kind not in logged:
                 raise InputError(
                     f"--out: {path} is not from an earlier run and would be replaced; choose another folder"
                 )

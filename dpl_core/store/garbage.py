@@ -5,6 +5,7 @@ import uuid
 from collections.abc import Collection
 from pathlib import Path
 
+from dpl_core.disk import is_dir, matching
 from dpl_core.store.pins import pins_locked, read_pins
 from dpl_core.store.stages import Store
 
@@ -21,7 +22,7 @@ def find_garbage(store: Store, *, finished_too: bool) -> Garbage:
     unfinished = {key for pin in kept.values() if not pin.finished for key in pin.keys}
 
     def others(part: str, keys: Collection[str]) -> list[Path]:
-        return sorted(path for path in store.root.glob(f"{part}/*") if path.stem not in keys)
+        return sorted(path for path in matching(store.root, f"{part}/*") if path.stem not in keys)
 
     return {
         "stages": others("stages", pinned),
@@ -47,5 +48,5 @@ def remove_garbage(store: Store, shown: Garbage, *, finished_too: bool) -> Garba
             for path in paths
         ]
     for path in hidden:
-        shutil.rmtree(path, ignore_errors=True) if path.is_dir() else path.unlink(missing_ok=True)
+        shutil.rmtree(path, ignore_errors=True) if is_dir(path) else path.unlink(missing_ok=True)
     return removed

@@ -13,6 +13,7 @@ from pathlib import Path
 from filelock import BaseFileLock, FileLock
 from pydantic import BaseModel, ConfigDict
 
+from dpl_core.disk import exists, matching
 from dpl_core.store.files import read_json, write_json
 from dpl_core.store.keys import Stage
 from dpl_core.store.stages import Store
@@ -29,7 +30,7 @@ class Pin(BaseModel):
     def is_kept(self, store: Store) -> bool:
         """Whether the job still exists, which is assumed for another machine's folder outside the home."""
         elsewhere = Path(self.folder).is_absolute() and self.host != socket.gethostname()
-        return elsewhere or (store.root.parent / self.folder).exists()
+        return elsewhere or exists(store.root.parent / self.folder)
 
 
 def pin(store: Store, folder: Path, stages: Iterable[Stage]) -> None:
@@ -41,7 +42,7 @@ def pin(store: Store, folder: Path, stages: Iterable[Stage]) -> None:
 
 
 def mark_finished(store: Store, folder: Path) -> None:
-    if (file := _file(store, folder)).exists():
+    if exists(file := _file(store, folder)):
         write_json(file, read_json(file) | {"finished": True})
 
 
@@ -50,7 +51,7 @@ def unpin(store: Store, folder: Path) -> None:
 
 
 def read_pins(store: Store) -> Iterator[tuple[Path, Pin]]:
-    for file in store.root.glob("holds/[!.]*.json"):
+    for file in matching(store.root, "holds/[!.]*.json"):
         with suppress(FileNotFoundError):  # The service has just unpinned a deleted job.
             yield file, Pin(**read_json(file))
 

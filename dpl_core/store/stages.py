@@ -10,6 +10,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
+from dpl_core.disk import is_dir, is_file, matching
 from dpl_core.store.files import flush, read_json, write_json
 from dpl_core.store.keys import Stage
 from dpl_core.store.leases import Lease
@@ -29,7 +30,7 @@ class Store:
         return self.root / "stages" / key
 
     def has(self, stage: Stage) -> bool:
-        return (self.folder(stage.key) / RECORD).is_file()
+        return is_file(self.folder(stage.key) / RECORD)
 
     def summary(self, stage: Stage) -> Summary:
         return read_json(self.folder(stage.key) / RECORD)["summary"]
@@ -39,7 +40,7 @@ class Store:
 
     def saved_step(self, key: str) -> int:
         """The step from which an unfinished training would go on."""
-        names = (path.name for path in self.checkpoints(key).glob("[0-9]*-*.pt"))
+        names = (path.name for path in matching(self.checkpoints(key), "[0-9]*-*.pt"))
         return max((int(name.partition("-")[0]) for name in names), default=0)
 
     def lease(self, stage: Stage, owner: str) -> Lease:
@@ -63,7 +64,7 @@ class Store:
             yield folder
 
     def remove_dead_drafts(self) -> None:
-        for folder in filter(Path.is_dir, self.root.glob("drafts/*")):
+        for folder in filter(is_dir, matching(self.root, "drafts/*")):
             with suppress(Timeout), _removing(folder):
                 pass
 

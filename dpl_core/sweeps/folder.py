@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
+from dpl_core.disk import exists, matching
 from dpl_core.store.files import read_json, write_json
 from dpl_core.store.folders import JobFolder
 from dpl_core.store.leases import require_lease
@@ -56,13 +57,13 @@ class SweepFolder(JobFolder):
         return Record(**read_json(self.trial(trial_id).path / TRIAL_FILE))
 
     def records(self) -> list[Record]:
-        found = (self.record(path.parent.name) for path in self.trials.glob(f"*/{TRIAL_FILE}"))
+        found = (self.record(path.parent.name) for path in matching(self.trials, f"*/{TRIAL_FILE}"))
         return sorted(found, key=lambda record: record.created_at)
 
     def enrol(self, variant: str, settings: dict[str, Any], job: dict[str, Any]) -> Record:
         """Creates a trial's record, or returns the one that an earlier attempt created."""
         trial_id = hashlib.sha256(json.dumps([variant, settings, job["seed"]]).encode()).hexdigest()[:8]
-        if not (path := self.trial(trial_id).path / TRIAL_FILE).exists():
+        if not exists(path := self.trial(trial_id).path / TRIAL_FILE):
             record = Record(id=trial_id, created_at=time.time(), variant=variant, settings=settings, job=job)
             write_json(path, record.model_dump())
         return self.record(trial_id)

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
+from dpl_core.disk import exists
 from dpl_core.spec.papers import TABLES
 from dpl_core.spec.sweep import Sweep
 from dpl_core.store.files import read_json
@@ -29,7 +30,7 @@ def build_table(sweep: Sweep, folder: SweepFolder) -> Table:
     if paper:
         figures = {row.label: dict(zip(paper.columns, row.figures, strict=True)) for row in paper.rows}
         rows = [row | {"paper": figures[row["variant"]]} for row in rows]
-    workload = read_json(folder.workload) if folder.workload.exists() else {"notes": []}
+    workload = read_json(folder.workload) if exists(folder.workload) else {"notes": []}
     return {
         "format": FORMAT,
         "name": sweep.name,

@@ -15,6 +15,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from dpl_core.disk import matching
 from dpl_core.store.files import replacing
 from dpl_core.training.distributed import ProcessGroup
 
@@ -94,7 +95,7 @@ class Checkpoints:
         self.saved_at = time.monotonic()
 
     def _newest_first(self) -> list[Path]:
-        return sorted(self.folder.glob("[0-9]*.pt"), reverse=True)
+        return sorted(matching(self.folder, "[0-9]*.pt"), reverse=True)
 
     def _newest_intact(self) -> dict[str, Any] | None:
         for path in self._newest_first():

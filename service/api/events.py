@@ -12,6 +12,7 @@ from fastapi import APIRouter, Header, HTTPException, Query
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import Response, StreamingResponse
 
+from dpl_core.disk import exists
 from dpl_core.store.events import Event
 from dpl_core.store.stages import PICTURE
 from service.api.context import Context, FoundJob, Service
@@ -80,7 +81,7 @@ def list_pictures(service: Service, job: FoundJob) -> PicturePage:
     """Lists the finished stages that have a picture, for as long as the store keeps them."""
     stages = _finished_stages(service, job).items()
     return PicturePage(
-        items=[Picture(stage=name, key=key) for key, name in stages if _picture(service, key).exists()]
+        items=[Picture(stage=name, key=key) for key, name in stages if exists(_picture(service, key))]
     )
 
 

@@ -15,6 +15,7 @@ from cachetools import LRUCache
 from pydantic_core import to_json
 from sqlalchemy import Row, select
 
+from dpl_core.disk import exists
 from dpl_core.store.files import replacing
 from service.api.context import Context
 from service.api.schemas import JobView, job_view, live_fields
@@ -63,7 +64,7 @@ def _rendered(service: Context, job: JobRow) -> bytes:
     has_ended = job.state in ENDED and job.mirrored_version == job.version
     if has_ended and (view.result or job.state != State.SUCCEEDED):
         _remember(file, rest)
-        if Path(file).parent.exists():
+        if exists(Path(file).parent):
             with suppress(OSError), replacing(Path(file)) as draft:  # A full disk must not break the list.
                 draft.write_bytes(rest)
     elif job.state == State.QUEUED and not job.attempts:

@@ -10,6 +10,7 @@ from fastapi import APIRouter, HTTPException, Query
 from fastapi.responses import FileResponse, PlainTextResponse, Response
 from pydantic import BaseModel, Field
 
+from dpl_core.disk import exists, is_dir, is_file
 from dpl_core.spec.sweep import Sweep
 from dpl_core.store.files import file_digest
 from dpl_core.sweeps.folder import SweepFolder
@@ -41,7 +42,7 @@ class Checksum(BaseModel):
 def get_logs(service: Service, job: FoundJob, offset: Annotated[int, Query(ge=0, lt=2**40)] = 0) -> Response:
     """Returns up to 1 MiB of the log from a byte offset. `X-Next-Offset` gives the next offset."""
     content, path = b"", service.settings.job_folder(job.id).log
-    if path.exists():
+    if exists(path):
         with path.open("rb") as stream:
             stream.seek(offset)
             content = stream.read(MAX_LOG_BYTES)
@@ -83,7 +84,7 @@ def _artifact(service: Context, job: JobRow, name: str) -> Path:
     if (
         all(part and not part.startswith(".") for part in name.split("/"))
         and not set(KINDS[job.kind].artifacts(folder)).isdisjoint([path, *path.parents])
-        and os.path.isfile(path)  # noqa: PTH113 (`Path.is_file` raises for a name that is too long)
+        and is_file(path)
         and _has_no_link(path, folder.path)
     ):
         return path
@@ -100,9 +101,9 @@ def _names(service: Context, job: JobRow) -> Iterator[str]:
 
 def _files(path: Path, name: str) -> Iterator[str]:
     """Names a file, or those in a folder. Hidden ones are drafts, and a link could lead anywhere."""
-    if path.is_file():
+    if is_file(path):
         yield name
-    elif path.is_dir():
+    elif is_dir(path):
         for entry in sorted(os.scandir(path), key=lambda entry: entry.name):
             if not (entry.name.startswith(".") or entry.is_symlink()):
                 yield from _files(Path(entry), f"{name}/{entry.name}")

@@ -6,6 +6,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field
 from sqlalchemy import Row
 
+from dpl_core.disk import exists
 from dpl_core.store.files import read_json
 from service.api.context import Context
 from service.api.results import AnyResult
@@ -106,7 +107,7 @@ def live_fields(service: Context, job: JobRow | Row[Any]) -> dict[str, Any]:
 def job_view(service: Context, job: JobRow) -> JobView:
     kind, folder = KINDS[job.kind], service.settings.job_folder(job.id)
     file = kind.result_file(folder)
-    result = read_json(file) if job.state == State.SUCCEEDED and file.exists() else None
+    result = read_json(file) if job.state == State.SUCCEEDED and exists(file) else None
     progress = folder.events.latest("progress", job.log_offset) if job.state != State.QUEUED else None
     if progress and job.state != State.RUNNING:
         progress["eta_seconds"] = None

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from dpl_core.disk import exists
 from dpl_core.errors import InputError, WorkError
 from service.cli.options import AsJson, JobFile, Overrides
 from service.cli.terminal import Document, file_progress, job_progress, print_table, report, say, show_result
@@ -53,7 +54,7 @@ def run(
     store, folder = load_settings().store, JobFolder(out.absolute())
     group = ProcessGroup(local_device(resolved.resources.device))
     folder.require_no_foreign_files()
-    if folder.manifests.exists():
+    if exists(folder.manifests):
         say(
             "An unfinished job goes on with the files that it began with; a new --out takes new ones.",
             stderr=True,

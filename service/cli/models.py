@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from dpl_core.disk import is_dir
 from dpl_core.errors import InputError
 from service.cli.options import AsJson, Device, Dual, ModelFolder, Overrides, Scale
 from service.cli.terminal import Document, file_progress, print_table, report, say
@@ -96,7 +97,7 @@ def export(
     as_json: AsJson = False,
 ) -> None:
     """Write a model as one ONNX graph, from RGB pixels to class indexes."""
-    if out.suffix.lower() != ".onnx" or out.is_dir():
+    if out.suffix.lower() != ".onnx" or is_dir(out):
         raise InputError(f"--out: {out} should be a file that ends in .onnx")
 
     loaded = _load(model, "cpu")

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from rich.filesize import decimal
 
+from dpl_core.disk import exists, is_dir, matching
 from service.cli.options import AsJson
 from service.cli.terminal import Document, print_json, print_table, say
 
@@ -37,7 +38,7 @@ def gc(
     garbage = find_garbage(store, finished_too=finished)
     garbage["uploads"] = uploads.find_garbage(_kept_jobs(settings, finished))
     # An upload's folder holds only links. Its files are listed apart, unless another upload has them too.
-    links = {path for path in garbage["uploads"] if path.is_dir()}
+    links = {path for path in garbage["uploads"] if is_dir(path)}
     sizes = {path: size_of(path) for part in SHOWN for path in garbage[part] if path not in links}
 
     def summary(found: "Garbage") -> Document:
@@ -63,9 +64,9 @@ def _kept_jobs(settings: "Settings", finished_too: bool) -> Iterator["JobFolder"
     """Yields the folder of each job that keeps its uploads."""
     from service.kinds import kind_of
 
-    for path in settings.home.glob("jobs/*"):
+    for path in matching(settings.home, "jobs/*"):
         folder = settings.job_folder(path.name)
-        if not (finished_too and kind_of(path.name).result_file(folder).exists()):
+        if not (finished_too and exists(kind_of(path.name).result_file(folder))):
             yield folder
 
 

@@ -9,6 +9,7 @@ from typing import Any, Self
 
 import httpx
 
+from dpl_core.disk import exists
 from dpl_core.errors import InputError, WorkError
 from service.settings import Settings, read_settings
 
@@ -90,7 +91,7 @@ def for_each_file[Item, Answer](
 
 
 def _address_and_token(settings: Settings, url: str | None, token: str | None) -> tuple[str, str]:
-    own_url = settings.url_file.read_text() if settings.url_file.exists() else None
+    own_url = settings.url_file.read_text() if exists(settings.url_file) else None
     url = url or settings.url or own_url or f"http://127.0.0.1:{settings.port}"
     if not url.startswith(("http://", "https://")):
         raise InputError(f"DPL_URL: '{url}' should start with http:// or https://")
@@ -99,7 +100,7 @@ def _address_and_token(settings: Settings, url: str | None, token: str | None) -
     if settings.token:
         return url, settings.token.get_secret_value()
     # This machine's token is never sent to another.
-    is_ours = (url == own_url or _is_loopback(url)) and settings.token_file.exists()
+    is_ours = (url == own_url or _is_loopback(url)) and exists(settings.token_file)
     return url, settings.token_file.read_text() if is_ours else ""
 
 

@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from urllib.parse import quote
 
+from dpl_core.disk import is_dir, is_file
 from dpl_core.errors import InputError
 from dpl_core.store.files import file_digest, flush
 from service.client.connection import SLOW_ANSWER, Connection, Progress, for_each_file
@@ -25,7 +26,7 @@ def download_files(connection: Connection, route: str, folder: Path, progress: P
         path = f"{route}/checksums/{quote(name)}"
         ask = partial(connection.request, "GET", path, timeout=SLOW_ANSWER)
         file = folder / name
-        return file.is_file() and connection.patiently(ask).json()["sha256"] == file_digest(file)
+        return is_file(file) and connection.patiently(ask).json()["sha256"] == file_digest(file)
 
     same = for_each_file("Comparing", is_same, present, progress)
     if others := [name for name, is_ours in zip(present, same, strict=True) if not is_ours]:
@@ -57,7 +58,7 @@ def _require_places(folder: Path, names: list[str]) -> None:
     for name in names:
         require_relative(name)
     for parent in sorted({folder, *(folder / part for name in names for part in Path(name).parents)}):
-        if os.path.lexists(parent) and not parent.is_dir():
+        if os.path.lexists(parent) and not is_dir(parent):
             raise InputError(f"{parent} exists and is not a folder; choose another folder")
         if not parent.resolve().is_relative_to(folder.resolve()):
             raise InputError(f"{parent} is a link that leads out of {folder}; choose another folder")

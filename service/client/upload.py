@@ -7,6 +7,7 @@ from functools import partial
 from io import BufferedReader
 from pathlib import Path
 
+from dpl_core.disk import is_file
 from dpl_core.errors import PATH_ERRORS, InputError, WorkError
 from dpl_core.spec.documents import Document
 from service.client.connection import SLOW_ANSWER, Connection, Progress, for_each_file
@@ -74,7 +75,7 @@ def _described(file: Path) -> UploadedFile:
 
 
 def _size(file: Path) -> int:
-    if not file.is_file():
+    if not is_file(file):
         raise InputError(f"{file} is not a file, or is a link to nothing; mend or remove it")
     return file.stat().st_size
 

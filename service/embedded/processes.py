@@ -13,6 +13,7 @@ from pathlib import Path
 import httpx
 import psutil
 
+from dpl_core.disk import exists
 from dpl_core.errors import WorkError
 from dpl_core.store.downloads import cache_variables
 
@@ -45,7 +46,7 @@ class Server:
     def start(self) -> None:
         """Starts the server, after ending any processes that an earlier start or a killed service left."""
         _end_all(self.folder)
-        if self.log.exists():
+        if exists(self.log):
             self.log.replace(self.folder / "previous.log")
         inherited = {name: value for name, value in self.environment.items() if not name.startswith(PRIVATE)}
         # In a session of its own, Ctrl-C reaches the service alone, which then stops things in order.

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from dpl_core.disk import is_file
 from service.embedded.processes import LOOPBACK, Server, free_port, running
 from service.settings import Settings
 from service.tokens import stored_token
@@ -80,7 +81,7 @@ def _scratch(link: Path) -> Iterator[str]:
     left = link.readlink() if link.is_symlink() else None
     link.unlink(missing_ok=True)
     with tempfile.TemporaryDirectory(prefix="dpl-", dir="/tmp", ignore_cleanup_errors=True) as scratch:
-        if left and (left / "owner").is_file() and (left / "owner").read_bytes() == bytes(link):
+        if left and is_file(left / "owner") and (left / "owner").read_bytes() == bytes(link):
             shutil.rmtree(left, ignore_errors=True)  # Not if the home is a copy of one that is in use.
         Path(scratch, "owner").write_bytes(bytes(link))
         link.symlink_to(scratch)

@@ -11,6 +11,7 @@ import httpx
 from sqlalchemy import select, update
 
 from dpl_core.background import IdleTimer
+from dpl_core.disk import exists
 from dpl_core.store.leases import RENEWAL_SECONDS
 from service.jobs import transitions
 from service.jobs.cluster import ACTIVE, Cluster, trouble
@@ -35,7 +36,7 @@ def open_attempts(database: Database) -> list[AttemptRow]:
 def reservation_of(attempt: AttemptRow, settings: Settings) -> Placement:
     """Returns what is reserved for an attempt, with any second set of workers that it was granted."""
     placement, folder = Placement(**attempt.placement), settings.attempt_folder(attempt.job_id, attempt.id)
-    return placement.doubled() if folder.grant.exists() else placement
+    return placement.doubled() if exists(folder.grant) else placement
 
 
 @dataclass(frozen=True)

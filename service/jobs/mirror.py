@@ -15,6 +15,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 from sqlalchemy import select, update
 
+from dpl_core.disk import exists
 from dpl_core.errors import WorkError
 from service.jobs import transitions
 from service.jobs.attempts import open_attempts
@@ -153,7 +154,7 @@ class Mirror:
         A file server can show a log's end late, and a stopped attempt writes until it loses its lease.
         """
         folder = self.settings.job_folder(job.id)
-        if job.state == State.RUNNING or not folder.path.exists():
+        if job.state == State.RUNNING or not exists(folder.path):
             return True
         if job.state == State.SUCCEEDED:
             if not folder.events.latest(OUTCOME, job.log_offset):

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import httpx
 from sqlalchemy import delete, select
 
+from dpl_core.disk import exists
 from dpl_core.store.pins import unpin
 from service.jobs.attempts import Follower
 from service.jobs.cluster import Cluster, trouble
@@ -62,7 +63,7 @@ class Reconciler:
                     unpin(self.settings.store, each)
                 continue
             shutil.rmtree(folder.path, ignore_errors=True)
-            if not folder.path.exists():
+            if not exists(folder.path):
                 with self.database.begin() as session:
                     for table in (AttemptRow, TransitionRow):
                         session.execute(delete(table).where(table.job_id == job.id))

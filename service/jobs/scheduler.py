@@ -15,6 +15,7 @@ import httpx
 from sqlalchemy import select
 
 from dpl_core.background import IdleTimer
+from dpl_core.disk import exists
 from service.jobs import transitions
 from service.jobs.attempts import open_attempts, reservation_of
 from service.jobs.cluster import Cluster, Node, trouble
@@ -44,7 +45,7 @@ class Scheduler:
             queue = session.scalars(queued).all()
         attempts = open_attempts(self.database)
         asking = [
-            each for each in attempts if self.settings.attempt_folder(each.job_id, each.id).request.exists()
+            each for each in attempts if exists(self.settings.attempt_folder(each.job_id, each.id).request)
         ]
         for gone in self.waits.keys() - {job.id for job in queue}:
             del self.waits[gone]

@@ -6,6 +6,7 @@ from typing import ClassVar
 
 from dpl_core.data.check.paths import require_paths
 from dpl_core.data.formats.listing import Roots
+from dpl_core.disk import exists
 from dpl_core.spec.documents import Document, merge, resolve_job
 from dpl_core.spec.job import Job
 from dpl_core.store.files import read_json
@@ -50,7 +51,7 @@ class JobKind(Kind):
 
     def view(self, document: Document, folder: JobFolder) -> Document:
         view = super().view(document, folder)
-        if folder.choices.exists():
+        if exists(folder.choices):
             chosen = read_json(folder.choices)
             view.update(job=merge(document, chosen["settings"]), choices=chosen["choices"])
         return view

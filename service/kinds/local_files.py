@@ -9,6 +9,7 @@ from dpl_core.data.check.prediction import model_files
 from dpl_core.data.formats.labels import find_labels, may_hold_labels
 from dpl_core.data.formats.layouts import Places, in_split, locate
 from dpl_core.data.formats.listing import Listing, list_all, list_pictures, split_glob
+from dpl_core.disk import exists, is_dir
 from dpl_core.errors import InputError
 from dpl_core.spec.buckets import BucketPath
 from dpl_core.spec.data import Data
@@ -37,7 +38,7 @@ def files_of_jobs(jobs: Iterable[Job]) -> Iterator[Path]:
             blocks["audit", audited.model_dump_json()] = audited
         for key, path in job.paths().items():
             if key.endswith(".weights") and is_local(path):
-                yield from filter(Path.exists, model_files(path)) if path.is_dir() else [path]
+                yield from filter(exists, model_files(path)) if is_dir(path) else [path]
     for (role, _), data in blocks.items():
         try:
             yield from _files_of_block(data, labelled=bool(ROLES[role].labels))
@@ -47,7 +48,7 @@ def files_of_jobs(jobs: Iterable[Job]) -> Iterator[Path]:
 
 def files_of_prediction(prediction: Prediction) -> Iterator[Path]:
     if is_local(prediction.model):
-        yield from filter(Path.exists, model_files(prediction.model, dual=prediction.dual))
+        yield from filter(exists, model_files(prediction.model, dual=prediction.dual))
     if is_local(prediction.images):
         images = list(_paths(list_pictures(prediction.images)))
         yield from images

@@ -6,6 +6,7 @@ from typing import ClassVar
 
 from dpl_core.data.check.paths import require_paths
 from dpl_core.data.formats.listing import Roots
+from dpl_core.disk import exists, matching
 from dpl_core.spec.documents import Document
 from dpl_core.spec.job import Resources
 from dpl_core.spec.sweep import Sweep
@@ -70,8 +71,8 @@ class SweepKind(Kind):
         workload = SweepFolder(folder.path).workload
         return super().view(document["job"], folder) | {
             "sweep": {key: value for key, value in document.items() if key != "job"},
-            "workload": read_json(workload) if workload.exists() else None,
+            "workload": read_json(workload) if exists(workload) else None,
         }
 
     def trial_folders(self, folder: JobFolder) -> list[Path]:
-        return list(SweepFolder(folder.path).trials.glob("*"))
+        return matching(SweepFolder(folder.path).trials, "*")

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from dpl_core.disk import exists
 from dpl_core.method.metrics import score, scored_indexes
 from dpl_core.store.events import Event
 from dpl_core.store.files import read_json
@@ -43,7 +44,7 @@ class JobMirror(RunMirror):
         match event["type"]:
             case "settled":
                 self.client.log_dict(self.run_id, {"choices": event["choices"]}, "choices.json")
-            case "stage_finished" if (picture := self.store.folder(event["key"]) / PICTURE).exists():
+            case "stage_finished" if exists(picture := self.store.folder(event["key"]) / PICTURE):
                 self.client.log_artifact(self._stage_run(event), str(picture))
                 self.client.log_artifact(self.run_id, str(picture), f"pictures/{event['stage']}")
             case "results_written":
@@ -74,7 +75,7 @@ class JobMirror(RunMirror):
 
     def _finish_stage(self, event: Event) -> None:
         run_id, folder = self._stage_run(event), self.store.folder(event["key"])
-        if (folder / RECORD).exists():  # The store may have been emptied during an outage.
+        if exists(folder / RECORD):  # The store may have been emptied during an outage.
             record = read_json(folder / RECORD)
             figures = {
                 name: value for name, value in record["summary"].items() if isinstance(value, int | float)

@@ -11,6 +11,7 @@ from typing import Any
 from mlflow.entities import Metric, Param, ViewType
 from mlflow.exceptions import MlflowException
 
+from dpl_core.disk import exists, is_file, matching
 from dpl_core.store.events import Event
 from dpl_core.store.files import read_json
 from dpl_core.store.folders import JobFolder
@@ -45,7 +46,9 @@ class RunMirror(ABC):
 
     def lacks_model(self) -> bool:
         """Whether the job's model has a file of which the run has no whole copy."""
-        files = {(path.name, path.stat().st_size) for path in self.folder.model.glob("*") if path.is_file()}
+        files = {
+            (path.name, path.stat().st_size) for path in matching(self.folder.model, "*") if is_file(path)
+        }
         copies = self.client.list_artifacts(self.run_id, "model/data/model") if files else []
         return not files <= {(Path(copy.path).name, copy.file_size) for copy in copies}
 
@@ -176,7 +179,7 @@ def log_result(client: Any, run_id: str, folder: JobFolder, event: Event) -> Non
 
 
 def upload_result(client: Any, run_id: str, folder: JobFolder) -> None:
-    for path in filter(Path.exists, (folder.result, folder.report, folder.scores)):
+    for path in filter(exists, (folder.result, folder.report, folder.scores)):
         client.log_artifact(run_id, str(path))
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from itertools import groupby
 
+from dpl_core.disk import exists
 from dpl_core.spec.documents import merge
 from dpl_core.store.events import Event
 from dpl_core.store.files import read_json
@@ -45,7 +46,7 @@ class SweepMirror(RunMirror):
 
     def _log_trial(self, record: Record, event: Event) -> None:
         run_id, folder = self._trial_run(record, event), self.sweep.trial(record.id)
-        chosen = read_json(folder.choices)["settings"] if folder.choices.exists() else {}
+        chosen = read_json(folder.choices)["settings"] if exists(folder.choices) else {}
         self.client.log_batch(run_id, params=params(merge(record.job, chosen) | {"variant": record.variant}))
         log_datasets(self.client, run_id, record.job)
         if event["state"] != "started":

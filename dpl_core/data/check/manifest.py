@@ -19,6 +19,7 @@ from dpl_core.data.formats.layouts import locate
 from dpl_core.data.formats.listing import Roots
 from dpl_core.data.formats.problems import EXAMPLES
 from dpl_core.data.sets import Images, Labels
+from dpl_core.disk import exists, is_dir
 from dpl_core.errors import InputError
 from dpl_core.spec.job import Job
 from dpl_core.spec.roles import ROLES
@@ -42,7 +43,7 @@ def fixed_data(job: Job, folder: JobFolder, roots: Roots, progress: CheckProgres
     """Checks the job's files the first time. Later it returns that same list, or names what has changed."""
     require_paths(job, roots)
     file = _record(folder, job.data_blocks())
-    if file.exists():
+    if exists(file):
         manifest = Manifest.model_validate(read_json(file))
         data = manifest.data
         if (fingerprint := _fingerprint(data)) != manifest.fingerprint:
@@ -59,10 +60,10 @@ def require_same_files(job: Job, folder: JobFolder) -> None:
     """Refuses a changed class table or starting weights, which would change every stage key."""
     paths = [locate(data, None).table for role, data in job.data().items() if ROLES[role].labels]
     if weights := job.segmenter.weights:
-        paths.append(weights / SEGMENTER_FILE if weights.is_dir() else weights)
+        paths.append(weights / SEGMENTER_FILE if is_dir(weights) else weights)
     for path in filter(None, paths):
-        record, digest = _record(folder, str(path)), file_digest(path) if path.exists() else None
-        if not record.exists():
+        record, digest = _record(folder, str(path)), file_digest(path) if exists(path) else None
+        if not exists(record):
             write_json(record, digest)
         if read_json(record) != digest:
             raise InputError(f"{path} has changed since the job began. {REMEDY}")

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from dpl_core.data.check.weights import require_usable_start
 from dpl_core.data.formats.listing import Roots, lexists, require_present
+from dpl_core.disk import is_dir
 from dpl_core.errors import BucketError, InputError
 from dpl_core.spec.job import Job
 from dpl_core.store.models import DESCRIPTION_FILE, SEGMENTER_FILE
@@ -28,7 +29,7 @@ def path_problems(job: Job, roots: Roots) -> list[str]:
 
 def _require_model_files(weights: Path, roots: Roots) -> None:
     files = [weights / DESCRIPTION_FILE, weights / SEGMENTER_FILE]
-    if weights.is_dir() and any(map(lexists, files)):  # Otherwise `require_usable_start` refuses a folder.
+    if is_dir(weights) and any(map(lexists, files)):  # Otherwise `require_usable_start` refuses a folder.
         for file in files:
             require_present(file, roots)
 

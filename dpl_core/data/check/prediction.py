@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from dpl_core.data.formats.listing import Roots, require_present
+from dpl_core.disk import exists
 from dpl_core.errors import BucketError, InputError
 from dpl_core.spec.buckets import BucketPath
 from dpl_core.spec.prediction import Prediction
@@ -39,7 +40,7 @@ def _require_model(model: Path, dual: bool, roots: Roots) -> None:
     if isinstance(model, BucketPath):
         raise InputError("a model is not read from a bucket; name job:ID, or copy it and use --upload")
     require_present(model, roots)
-    if (model / DESCRIPTION_FILE).exists():  # Otherwise `read_description` says what is wrong.
+    if exists(model / DESCRIPTION_FILE):  # Otherwise `read_description` says what is wrong.
         require_present(model / DESCRIPTION_FILE, roots)
     description = read_description(model)
     if not description.head_trained:

@@ -1,5 +1,6 @@
 """Checks the file or model folder that a job names as `segmenter.weights`."""
 
+from dpl_core.disk import is_dir, is_file
 from dpl_core.errors import InputError
 from dpl_core.spec.job import Job
 from dpl_core.store.models import Description, read_description
@@ -9,8 +10,8 @@ def require_usable_start(job: Job) -> None:
     """Checks `segmenter.weights` as far as is possible before they are loaded and `auto` is resolved."""
     path = job.segmenter.weights
     assert path
-    model = read_description(path) if path.is_dir() else None
-    if not (model or path.is_file()):
+    model = read_description(path) if is_dir(path) else None
+    if not (model or is_file(path)):
         raise InputError(f"{path} is not a file; name a backbone's file or a model's folder")
     if job.steps.source == 0 and not (model and model.head_trained):
         raise InputError(f"{path} holds no trained head, so steps.source cannot be 0")

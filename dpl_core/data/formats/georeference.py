@@ -13,6 +13,7 @@ from dpl_core.data.formats.bands import alpha_holds_data
 from dpl_core.data.formats.decoding import as_file_errors
 from dpl_core.data.formats.listing import Listing, Roots, extension, require_inside
 from dpl_core.data.formats.raster import Raster
+from dpl_core.disk import is_file
 from dpl_core.limits import MAX_DOCUMENT_BYTES
 from dpl_core.store.downloads import on_disk
 
@@ -86,7 +87,7 @@ def _beside(image: Path, *suffixes: str) -> str:
     for suffix in suffixes:
         for path in (image.with_name(image.stem + each) for each in (suffix, suffix.lower(), suffix.upper())):
             with as_file_errors(path):
-                if path.is_file() and path.stat().st_size <= MAX_DOCUMENT_BYTES:
+                if is_file(path) and path.stat().st_size <= MAX_DOCUMENT_BYTES:
                     return path.read_bytes().decode("utf-8-sig", errors="replace")
     return ""
 

@@ -4,8 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from dpl_core.data.formats.listing import Listing, Roots, require_inside, require_present
+from dpl_core.data.formats.listing import Listing, Roots, is_accessible, require_inside, require_present
 from dpl_core.data.formats.pairing import stem_of
+from dpl_core.disk import exists, is_dir, is_file, matching
 from dpl_core.errors import PATH_ERRORS, InputError
 from dpl_core.spec.data import Data
 
@@ -82,7 +83,7 @@ def _read_split(path: Path, roots: Roots) -> set[str]:
 
 
 def _choose_split(wanted: str | None, found: list[Path], expected: Path) -> Path:
-    splits = {path.stem if path.is_file() else path.name: path for path in sorted(found)}
+    splits = {path.stem if is_file(path) else path.name: path for path in sorted(found)}
     splits = {name: path for name, path in splits.items() if not name.startswith((".", "__"))}
     if not splits:
         raise InputError(f"found no {expected}; check 'layout', and that 'root' is the data set's top folder")
@@ -109,20 +110,20 @@ def _synthia(root: Path, split: str | None) -> Places:
 
 
 def _cityscapes(root: Path, split: str | None) -> Places:
-    found = [path for path in root.glob("leftImg8bit/*") if path.is_dir()]
+    found = [path for path in matching(root / "leftImg8bit", "*") if is_dir(path)]
     images = _choose_split(split, found, root / "leftImg8bit" / "<split>")
     return Places(images, root / "gtFine" / images.name / "**" / "*_gtFine_labelIds.png")
 
 
 def _voc(root: Path, split: str | None) -> Places:
     """Locates Pascal VOC's layout, which CVAT's export of segmentation masks also follows."""
-    lists = list(root.glob("ImageSets/Segmentation/*.txt"))
+    lists = matching(root / "ImageSets/Segmentation", "*.txt")
     expected = root / "ImageSets" / "Segmentation" / "<split>.txt"
     table = root / "labelmap.txt"
     return Places(
         root / "JPEGImages",
         root / "SegmentationClass",
-        table=table if table.exists() else None,
+        table=table if exists(table) else None,
         split_list=_choose_split(split, lists, expected) if lists or split else None,
     )
 
@@ -132,9 +133,12 @@ def _cvat(root: Path, split: str | None) -> Places:
 
 
 def _roboflow(root: Path, split: str | None) -> Places:
-    found = [table.parent for table in (*root.glob("*/_classes.csv"), *root.glob("_classes.csv"))]
-    if not found and (coco := [*root.glob("*/_annotations.coco.json"), *root.glob("_annotations.coco.json")]):
-        folder = _choose_split(split, [file.parent for file in coco], root)
+    def folders_with(name: str) -> list[Path]:
+        return [folder for folder in (*matching(root, "*"), root) if is_accessible(folder / name)]
+
+    found = folders_with("_classes.csv")
+    if not found and (coco := folders_with("_annotations.coco.json")):
+        folder = _choose_split(split, coco, root)
         return Places(folder, folder / "_annotations.coco.json")
     folder = _choose_split(split, found, root / "<split>" / "_classes.csv")
     return Places(folder, folder / "*_mask.png", table=folder / "_classes.csv", mask_suffix="_mask.png")

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from dpl_core.disk import exists, is_file
 from dpl_core.errors import PATH_ERRORS, InputError, is_transient
 from dpl_core.limits import MAX_FILES
 from dpl_core.spec.buckets import BucketPath, forget_listings
@@ -65,7 +66,7 @@ def split_glob(path: Path) -> tuple[Path, tuple[str, ...]]:
 
 def lexists(path: Path) -> bool:
     """Whether the path exists, be it only as a broken link."""
-    return path.exists() if isinstance(path, BucketPath) else os.path.lexists(path)
+    return exists(path) if isinstance(path, BucketPath) else os.path.lexists(path)
 
 
 def require_present(path: Path, roots: Roots) -> None:
@@ -80,7 +81,7 @@ def require_present(path: Path, roots: Roots) -> None:
 
 def is_accessible(path: Path, mode: int = os.R_OK) -> bool:
     if isinstance(path, BucketPath):
-        return path.exists()
+        return exists(path)
     try:
         path.stat()  # `access` would not say why it fails.
     except OSError as error:
@@ -98,7 +99,7 @@ def list_all(path: Path, roots: Roots) -> Listing:
     """Lists a file, folder or glob. Every folder that matches is searched recursively."""
     require_present(path, roots)
     base, pattern = split_glob(path)
-    if base.is_file():
+    if is_file(base):
         is_picture = extension(base.name) not in (COMPANIONS | VIDEOS | ARCHIVES) - {""}
         return Listing(base.parent, [base.name] * is_picture, [base.name] * (not is_picture))
     names: list[str] = []
