@@ -37,10 +37,11 @@ class Closest(NamedTuple):
 
 
 def closest(thumbnails: Sequence[bytes], others: Sequence[bytes]) -> Closest:
-    ours, theirs = _unit_vectors(thumbnails), _unit_vectors(others)
-    found = Closest(np.zeros(len(ours), int), np.zeros(len(ours)), np.zeros(len(ours)))
+    count = len(thumbnails)
+    found = Closest(np.zeros(count, int), np.zeros(count), np.zeros(count))
     if not others:
         return found
+    ours, theirs = _unit_vectors(thumbnails), _unit_vectors(others)
     step = max(1, _AT_ONCE // len(others))
     for start in range(0, len(ours), step):
         rows = slice(start, start + step)
