@@ -33,6 +33,11 @@ class File(NamedTuple):
     def origin(self) -> Origin:
         return Origin((self.name, *self.more) if self.name else (), self.entry)
 
+    @property
+    def is_blank(self) -> bool:
+        """Whether a mask ignores every pixel."""
+        return not any(self.class_pixels)
+
 
 @dataclass(frozen=True)
 class Images:

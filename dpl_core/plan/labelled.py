@@ -65,13 +65,13 @@ def _next_round(
 def _cross_validation(setup: Setup, start: TrainSegmenter, labels: TargetLabels) -> CrossValidate | None:
     """Returns None if the source must stay, since these labels lack a class or are too few to split."""
     pixels = labels.class_pixels()
-    usable = [index for index, counts in enumerate(pixels) if counts.any()]
-    if len(usable) < FOLDS or (setup.labels.class_pixels().any(0) & ~pixels.any(0)).any():
+    indexes = range(len(pixels))
+    if len(indexes) < FOLDS or (setup.labels.class_pixels().any(0) & ~pixels.any(0)).any():
         return None
     folds = []
     for number in range(FOLDS):
-        unseen, name = usable[number::FOLDS], f"fold-{number + 1}"
-        seen = labels.subset([index for index in usable if index not in unseen])
+        unseen, name = indexes[number::FOLDS], f"fold-{number + 1}"
+        seen = labels.subset([index for index in indexes if index not in unseen])
         model = _continued(setup, f"{name}/with-source", start, Supervision(seen.images, seen, SOURCE_WEIGHT))
         model = _briefly_warmed(replace(model, steps=setup.method.steps.labelled))
         alone = replace(model.without_source(), name=f"{name}/without-source")

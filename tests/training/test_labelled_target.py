@@ -129,6 +129,19 @@ def test_an_image_that_is_also_held_out_is_refused(scenes, few_labels, tmp_path,
     )
 
 
+def test_a_mask_that_ignores_every_pixel_is_no_label(scenes, few_labels, tmp_path):
+    block = relabelled(few_labels, tmp_path / "few", lambda mask: mask)
+    blank = min(Path(block["labels"]).iterdir())
+    save(blank, np.full_like(load(blank), 255))
+    check = check_job(
+        resolve_job(scene_job(scenes, labelled_target=block, target={"images": block["images"]}))
+    )
+    data = check.data()
+    assert f"left out (such as {blank.name})" in "".join(data.findings["notes"])
+    assert len(data.labelled_target.files) == 2
+    assert set(data.in_target["labelled_target"]) == data.labelled_target.images.digests
+
+
 def test_masks_of_one_class_are_refused(scenes, few_labels, tmp_path):
     block = relabelled(few_labels, tmp_path / "few", lambda mask: np.where(mask == CAR, mask, 255))
     [problem] = check_job(resolve_job(scene_job(scenes, labelled_target=block))).problems

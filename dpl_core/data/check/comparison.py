@@ -78,6 +78,9 @@ def notes_on(job: Job, surveys: Surveys, scalings: dict[str, Scaling]) -> Iterat
         if found.ranges and role in scalings:
             black, white = scalings[role].limits
             yield f"{role}: images of over 8 bits are read with black at {black:g} and white at {white:g}"
+    masks = surveys.get("labelled_target", Survey()).mask_files
+    if blank := [file.name for file in masks if file.is_blank]:
+        yield f"labelled_target: {len(blank):,} wholly ignored masks are left out (such as {blank[0]})"
     for role in ("target", "labelled_target"):
         if shared := shared_images(surveys, role, "source"):
             yield f"{role}: {len(shared):,} of its images are also source images (such as {shared[0]})"

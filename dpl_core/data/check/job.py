@@ -102,7 +102,8 @@ class Check:
         source = self.surveys["source"].labels(SourceLabels, self._scaling("source"))
         labelled_target = None
         if found := self.surveys.get("labelled_target"):
-            labelled_target = found.labels(TargetLabels, self._scaling("labelled_target"))
+            given = found.labels(TargetLabels, self._scaling("labelled_target"))
+            labelled_target = given.subset([at for at, file in enumerate(given.files) if not file.is_blank])
         held_out = {
             role: found.labels(HeldOutLabels, self._scaling(role))
             for role, found in self.surveys.items()
@@ -123,12 +124,13 @@ class Check:
             binary_masks=None if is_unsaid else legend.is_binary,
             findings=self.findings(),
             float_samples=any(each.is_float for each in target.ranges),
-            in_target=self._in_target(),
+            in_target=self._in_target(labelled_target.images.digests if labelled_target else set()),
         )
 
-    def _in_target(self) -> dict[str, tuple[bytes, ...]]:
-        labelled = same_pictures(self.surveys, "labelled_target", "target")
-        return {"labelled_target": tuple(original.digest for _, original in labelled)} | {
+    def _in_target(self, labelled: set[bytes]) -> dict[str, tuple[bytes, ...]]:
+        pairs = same_pictures(self.surveys, "labelled_target", "target")
+        originals = tuple(original.digest for file, original in pairs if file.digest in labelled)
+        return {"labelled_target": originals} | {
             # In this direction, these are the images that `labelled_target` would refuse.
             role: tuple(file.digest for file, _ in same_pictures(self.surveys, "target", role))
             for role in ("test", "validation")
