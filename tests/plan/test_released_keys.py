@@ -23,7 +23,7 @@ JOBS = {
     },
     "auto": {
         "preset": "auto",
-        "pseudo_labels": {"neighbours": 0, "fill_gaps": 0},
+        "pseudo_labels": {"quantiles": [0.3, 0.25], "neighbours": 0, "fill_gaps": 0},
         "restart_multiplier": 1,
         "steps": {"source": 800, "calibration": 40, "round": 300},
         "augmentation": {"views": 0},
