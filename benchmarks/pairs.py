@@ -57,7 +57,10 @@ def score_pair(name: str, options: argparse.Namespace, scratch: Path) -> dict[st
     assert truth
 
     def planned(labelled: list[int]) -> JobRun:
-        data = replace(whole, labelled_target=truth.subset(sorted(labelled)) if labelled else None)
+        given = truth.subset(sorted(labelled))
+        # `to_label` leaves out the images that are labelled already, which in `whole` are all.
+        in_target = whole.in_target | {"labelled_target": tuple(given.images.digests)}
+        data = replace(whole, labelled_target=given if labelled else None, in_target=in_target)
         hardware = PLANNED_GPU if options.gpu else PLANNED_CPU
         folder = JobFolder((options.out or scratch) / name)
         return plan_job(job, data, load_settings().store, folder, lambda: hardware)
@@ -72,6 +75,7 @@ def score_pair(name: str, options: argparse.Namespace, scratch: Path) -> dict[st
         run = planned([])
         complete(run, [run.plan.embedding])
         labelled = [names.index(each) for each in images_to_label(run.plan, run.store)[: options.labels]]
+    assert len(labelled) == min(options.labels, len(names)), "to_label offers too few images"
     run = planned(labelled)
     if options.test and not options.models:
         result = run.trained(partial(train_here, group)).conclude()
