@@ -1,5 +1,7 @@
 PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
+# A file's tests share a service, so they stay together. In their own order, no long file is left to run alone at the end.
+PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 .PHONY: demo test test-all soak lint install
 
@@ -7,11 +9,10 @@ demo: install
 	$(BIN)/dpl demo
 
 test: install
-	$(BIN)/pytest -m "not slow" --numprocesses 2 --dist loadfile
+	$(PYTEST) -m "not slow"
 
-# The quick tests go first, so that most failures show early.
-test-all: test
-	$(BIN)/pytest -m slow
+test-all: install
+	$(PYTEST) --durations 20
 
 soak: install
 	$(BIN)/python -m tests.soak $(SEED)
