@@ -46,6 +46,7 @@ CPU_SETTINGS = {
     "training.rare_classes": 0.5,
     "augmentation.colour": 0.5,
     "restart_multiplier": 0.7,
+    "labelled_multiplier": 2,
     "pseudo_labels.quantiles": [0.5],
     "pseudo_labels.neighbours": 20,
     "pseudo_labels.fill_gaps": 4,

@@ -31,9 +31,8 @@ def with_labelled_rounds(
 def labelled_only(setup: Setup, labels: TargetLabels) -> TrainSegmenter:
     """Returns the baseline that learns from these labels alone. It trains longer, since its head is new."""
     steps = 2 * (setup.method.steps.labelled + _steps(setup, labels))
-    return _briefly_warmed(
-        setup.segmenter("labelled-only", steps, start=setup.weights, source=(labels.images, labels))
-    )
+    stage = setup.segmenter("labelled-only", steps, start=setup.weights, source=(labels.images, labels))
+    return _scheduled(setup, stage)
 
 
 def _next_round(
@@ -73,7 +72,7 @@ def _cross_validation(setup: Setup, start: TrainSegmenter, labels: TargetLabels)
         unseen, name = indexes[number::FOLDS], f"fold-{number + 1}"
         seen = labels.subset([index for index in indexes if index not in unseen])
         model = _continued(setup, f"{name}/with-source", start, Supervision(seen.images, seen, SOURCE_WEIGHT))
-        model = _briefly_warmed(replace(model, steps=setup.method.steps.labelled))
+        model = _scheduled(setup, replace(model, steps=setup.method.steps.labelled))
         alone = replace(model.without_source(), name=f"{name}/without-source")
         folds.append(Fold(model, alone, labels.subset(unseen)))
     return CrossValidate("cross-validation", tuple(folds))
@@ -90,14 +89,17 @@ def _continued(
     is_source_path = isinstance(supervision.images, Translate)
     steps = _steps(setup, supervision.labels)
     source = (setup.source if is_source_path else model.images, setup.labels)
-    return _briefly_warmed(
-        setup.segmenter(name, steps, start=model, source=source, target=target, supervision=supervision)
-    )
+    stage = setup.segmenter(name, steps, start=model, source=source, target=target, supervision=supervision)
+    return _scheduled(setup, stage)
 
 
-def _briefly_warmed(stage: TrainSegmenter) -> TrainSegmenter:
-    steps = min(stage.training.warmup_steps, int(WARM_UP_SHARE * stage.steps))
-    return replace(stage, training=stage.training.model_copy(update={"warmup_steps": steps}))
+def _scheduled(setup: Setup, stage: TrainSegmenter) -> TrainSegmenter:
+    """Gives a training on these labels its learning rate, and a warm-up that fits its few steps."""
+    training, multiplier = stage.training, setup.method.labelled_multiplier
+    rate = setup.method.training.learning_rate * multiplier if multiplier else training.learning_rate
+    warm_up = min(training.warmup_steps, int(WARM_UP_SHARE * stage.steps))
+    training = training.model_copy(update={"learning_rate": rate, "warmup_steps": warm_up})
+    return replace(stage, training=training)
 
 
 def _steps(setup: Setup, labels: TargetLabels) -> int:

@@ -312,6 +312,9 @@ class Method(Section):
     """What the two paths share in the rounds: `none`, their `backbone`, or `all` their weights."""
     restart_multiplier: Rate = 1
     """Multiplies the learning rate of each stage that goes on from an earlier one's model."""
+    labelled_multiplier: Rate | None = None
+    """If set, multiplies the learning rate of each training on `labelled_target`, in place of
+    `restart_multiplier`."""
     one_schedule: bool = False
     """Under `self_training`, the rounds are parts of one learning-rate schedule."""
     control: bool = True

@@ -65,6 +65,7 @@ FIRST_INVALIDATED = {
     "training.keep_statistics=true": "pretrain",
     "restart_multiplier=0.5": "pretrain",
     "steps.labelled=5": None,  # The job has no labelled target images.
+    "labelled_multiplier=2": None,
     "steps.translator=5": "naive-translator",
     "translator.width=8": "naive-translator",
     "translator.batch=4": "naive-translator",

@@ -97,6 +97,18 @@ def test_the_labels_go_on_from_the_round_that_validation_chooses(scenes, few_lab
     assert run.plan.embedding.model.key == run.stage("round-2/target-path").key
 
 
+@pytest.mark.parametrize(("multiplier", "continued", "alone"), [(None, 0.5, 1), (3, 3, 3)])
+def test_only_trainings_on_the_labels_take_their_multiplier(scenes, few_labels, multiplier, continued, alone):
+    settings = {"restart_multiplier": 0.5, "labelled_multiplier": multiplier, "rounds": 1}
+    plan = plan_of(scene_job(scenes, labelled_target=few_labels, **settings))
+    stages, rate = {stage.name: stage for stage in plan.stages}, plan.job.training.learning_rate
+    expected = {"source": 1, "round-1/target-path": 0.5, "labelled-only": alone} | dict.fromkeys(
+        ["fold-1/with-source", "fold-2/without-source", "round-2/source-path", "round-3/target-path"],
+        continued,
+    )
+    assert {name: stages[name].training.learning_rate / rate for name in expected} == pytest.approx(expected)
+
+
 def test_each_fold_is_scored_on_images_that_it_has_not_seen(scenes, few_labels):
     plan = plan_of(scene_job(scenes, labelled_target=few_labels))
     folds, every = plan.adaptation.cross_validation.folds, plan.data.labelled_target.images.digests
