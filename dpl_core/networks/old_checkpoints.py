@@ -106,8 +106,9 @@ def _read(file: BinaryIO, size: int) -> dict[str, Any]:
     with suppress(TypeError, AttributeError, OverflowError, MemoryError):
         _protocol, _system, saved, keys = (_Unpickler(file, types).load() for _ in range(4))
         for key in keys:
-            length = int.from_bytes(file.read(8), "little") * types[key].itemsize
-            if file.tell() + length > size:
+            count = file.read(8)
+            length = int.from_bytes(count, "little") * types[key].itemsize
+            if len(count) < 8 or file.tell() + length > size:
                 raise pickle.UnpicklingError("it is cut short")
             content = bytearray(file.read(length))
             storages[key] = torch.frombuffer(content, dtype=types[key]) if length else torch.empty(0)

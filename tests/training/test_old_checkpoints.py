@@ -58,8 +58,9 @@ def test_one_never_runs_code(tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
-def test_one_that_is_cut_short_is_refused(tmp_path):
-    path = saved(tensors(), tmp_path)
+@pytest.mark.parametrize("content", [tensors(), {"empty": torch.ones(0)}], ids=["several", "empty last"])
+def test_one_that_is_cut_short_is_refused(tmp_path, content):
+    path = saved(content, tmp_path)
     whole = path.read_bytes()
     for length in range(0, len(whole), 7):
         path.write_bytes(whole[:length])
