@@ -2,6 +2,8 @@ PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 # A file's tests share a service, so they stay together. In their own order, no long file is left to run alone at the end.
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+# Tests start hundreds of processes, each of which would compile the source again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-all soak lint install
 

@@ -153,7 +153,7 @@ def dpl(capsys, *arguments):
     return Outcome(stopped.value.code or 0, *capsys.readouterr())
 
 
-def wait_for(condition, seconds=300, interval=0.2):
+def wait_for(condition, seconds=600, interval=0.2):
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, f"gave up after {seconds} s"

@@ -67,7 +67,7 @@ def test_a_prediction_survives_a_kill_and_gives_the_masks_of_dpl_predict(
     masks = service.folder(handle.id).path / "masks"
     early = {path: path.stat().st_mtime_ns for path in masks.glob("*/[!.]*")}
     late = shutil.copy(images / "0/0.jpg", images / "late.jpg")
-    job = handle.wait(240)
+    job = handle.wait(480)
     late.unlink()
     assert (job["state"], job["attempts"], job["error"]) == ("succeeded", 2, None)
     assert "a prediction worker died" in service.reasons(handle.id)
@@ -141,4 +141,4 @@ def test_three_commands_lead_from_a_folder_that_the_service_cannot_see_to_an_onn
     [labels] = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, {"images": image[None]})[0]
     assert (labels == load_model(tmp_path / "run/model").predict(image)).mean() > 0.99
     require_type(JobResult, job["result"])
-    require_type(PlanResult, client.submit(file, upload=True, kind="plan").wait(240)["result"])
+    require_type(PlanResult, client.submit(file, upload=True, kind="plan").wait(480)["result"])

@@ -76,7 +76,7 @@ def test_training_never_waits_for_mlflow_which_later_gets_each_metric_once(servi
 
     wait_for(steps)
     with frozen(service.named(MLFLOW)) as server:
-        job = service.until(job_id, lambda job: job["state"] == "succeeded", seconds=120)
+        job = service.until(job_id, lambda job: job["state"] == "succeeded", seconds=240)
         assert not job["mlflow"]["up_to_date"]
         send(server)
     service.ended(job_id)

@@ -41,7 +41,7 @@ class Api:
     def job(self, job_id):
         return self.http.get(route(job_id)).json()
 
-    def until(self, job_id, condition, seconds=300):
+    def until(self, job_id, condition, seconds=600):
         def look():
             job = self.job(job_id)
             assert condition(job) or job["state"] not in ENDED or not job["mlflow"]["up_to_date"], job[
@@ -51,7 +51,7 @@ class Api:
 
         return wait_for(look, seconds, interval=0.5)
 
-    def ended(self, job_id, seconds=300):
+    def ended(self, job_id, seconds=600):
         return self.until(job_id, lambda job: job["state"] in ENDED and job["mlflow"]["up_to_date"], seconds)
 
     def events(self, job_id, kind=None):
@@ -68,12 +68,12 @@ class Api:
     def folder(self, job_id):
         return JobFolder(self.home / "jobs" / job_id)
 
-    def weights(self, job_id, seconds=300):
+    def weights(self, job_id, seconds=600):
         job = self.ended(job_id, seconds)
         assert job["state"] == "succeeded", job["error"]
         return weight_digests(self.folder(job_id).model)
 
-    def next_event(self, job_id, kind, count=1, seconds=120):
+    def next_event(self, job_id, kind, count=1, seconds=240):
         """Waits for new events. It reads the file, which is quick and needs no API."""
         log = self.folder(job_id).events
         offset = log.size()
@@ -83,7 +83,7 @@ class Api:
 
         return wait_for(look, seconds, interval=0.05)[0]
 
-    def training(self, job_id, seconds=120):
+    def training(self, job_id, seconds=240):
         """Waits until a new worker has trained past a checkpoint of `long_job`."""
         began = time.monotonic()
         self.next_event(job_id, "worker_started", seconds=seconds)

@@ -46,7 +46,7 @@ def test_two_jobs_get_the_one_gpu_in_turn(scenes, tmp_path):
 def test_a_job_outlives_every_kill_and_a_pause_and_ends_with_the_weights_of_an_unbroken_run(
     scenes, tmp_path, unbroken
 ):
-    """`training` allows two minutes for the job to go on."""
+    """`training` allows four minutes for the job to go on, since another test shares the cores."""
     start = partial(serve, tmp_path / "home", scenes, "--gpus=0")
     with start() as service:
         job_id = service.submit(long_job(scenes))
